@@ -94,7 +94,7 @@ def _tensors(explanation: Explanation) -> dict[str, Tensor]:
 def _run_built_in(rewards: Tensor, estimator: Estimator, weights: Tensor) -> Explanation:
     device = "cpu" if rewards.device.type == "mps" else rewards.device  # Apple's GPUs have no float64.
     stats = RewardStats(rewards.to(device).double(), estimator.ddof)
-    estimate = estimator.function(stats, weights.to(device, torch.float64), **estimator.keywords)
+    estimate = estimator.method.function(stats, weights.to(device, torch.float64), **estimator.keywords)
     contributions = estimate.contributions + 0.0  # Turns -0.0 into 0.0.
 
     def per_group(values: Tensor | None) -> Tensor | None:
@@ -107,7 +107,7 @@ def _run_built_in(rewards: Tensor, estimator: Estimator, weights: Tensor) -> Exp
 
 
 def _run_custom(rewards: Tensor, estimator: Estimator, weights: Tensor) -> Explanation:
-    returned = estimator.function(rewards.clone(), weights.clone(), **estimator.keywords)
+    returned = estimator.method.function(rewards.clone(), weights.clone(), **estimator.keywords)
     try:
         result = torch.as_tensor(returned, dtype=rewards.dtype, device=rewards.device)
     except (TypeError, ValueError, RuntimeError) as error:

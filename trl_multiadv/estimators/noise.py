@@ -1,37 +1,28 @@
 """Corrections for a 0/1 verifier that is sometimes wrong (arXiv 2510.00915)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Literal, Self
 
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor
 
-from ..names import suggest
-from ..options import keywords_for, number
+from ..validation import Number, Options
 from .explain import Explanation, clip, explain
 from .registry import Estimator
 
-_CORRECTIONS = ("backward", "forward")
 
+class Noise(Options):
+    false_positive_rate: Annotated[Number, Field(ge=0)] = 0.0
+    false_negative_rate: Annotated[Number, Field(ge=0)] = 0.0
+    correction: Literal["backward", "forward"] = "backward"
 
-@dataclass
-class Noise:
-    false_positive_rate: float = 0.0
-    false_negative_rate: float = 0.0
-    correction: str = "backward"
-
-    @classmethod
-    def parse(cls, spec: Any) -> "Noise":
-        return cls(**keywords_for(cls, spec))
-
-    def __post_init__(self) -> None:
-        self.false_positive_rate = number("false_positive_rate", self.false_positive_rate, at_least=0)
-        self.false_negative_rate = number("false_negative_rate", self.false_negative_rate, at_least=0)
+    @model_validator(mode="after")
+    def _beats_chance(self) -> Self:
         if self.false_positive_rate + self.false_negative_rate >= 1:
-            raise ValueError("the two rates must add up to less than 1, or the verifier is no better than chance.")
-        if self.correction not in _CORRECTIONS:
-            raise ValueError(f"unknown correction {self.correction!r}. {suggest(self.correction, _CORRECTIONS)}")
+            raise ValueError("The two rates must add up to less than 1, or the verifier is no better than chance.")
+        return self
 
     def backward(self, rewards: Tensor) -> Tensor:
         """(r − ρ₀) / (1 − ρ₀ − ρ₁), whose expectation is the true reward."""
@@ -45,7 +36,7 @@ class Noise:
 def check_noise_takes_effect(estimator: Estimator, column: int, name: str) -> None:
     if not estimator.built_in:
         raise ValueError(f"`reward_noise` for {name!r} needs a built-in estimator, which is known not to cancel it.")
-    if estimator.divides(column):
+    if estimator.method.whitens or estimator.scale(column) != "none":
         raise ValueError(
             f"`reward_noise` for {name!r} does not go with {estimator.name!r}: dividing by a standard deviation "
             "cancels the correction. Use rloo, dr_grpo or shrinkage, or advantage_sum or decoupled_shrinkage with "
