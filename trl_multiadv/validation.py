@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import wraps
 from numbers import Real
@@ -30,7 +30,10 @@ def _numeric(value: object) -> object:
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_numeric)]
 Whole = Annotated[int, BeforeValidator(_numeric)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_numeric)]
+Natural = Annotated[int, Field(ge=0), BeforeValidator(_numeric)]
 Text = Annotated[str, Field(strict=True, pattern=r"\S")]
+Flag = Annotated[bool, Field(strict=True)]
+Seconds = Annotated[Number, Field(ge=0.01, le=86_400)]
 
 # By the start of pydantic's name for an error.
 _EXPECTED = {
@@ -67,7 +70,15 @@ def describe(error: ErrorDetails, keys: Iterable[str] = ()) -> str:
     expected = next((text for start, text in _EXPECTED.items() if kind.startswith(start)), None)
     if expected is None:
         return f"{key} cannot be {value!r}: {error['msg']}."
-    return f"{key} must be {expected.format_map(context)}, not {value!r}."
+    advice = " In YAML, put it in quotes." if kind == "string_type" and value is not None else ""
+    return f"{key} must be {expected.format_map(context)}, not {value!r}.{advice}"
+
+
+def refuse_unknown(given: Iterable[str], valid: Collection[str]) -> None:
+    """For options that no model of ours describes, such as the parameters of a user's function."""
+    for key in given:
+        if key not in valid:
+            raise ValueError(f"Unknown option {key!r}. {suggest(key, valid)}".strip())
 
 
 class Options(BaseModel):

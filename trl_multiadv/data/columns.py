@@ -7,6 +7,7 @@ from typing import Any
 from trl_multiadv.data.delimited import name_key
 from trl_multiadv.data.table import Table, unify
 from trl_multiadv.names import suggest
+from trl_multiadv.rewards.base import TRL_ARGUMENTS
 
 logger = logging.getLogger(__name__)
 
@@ -14,30 +15,17 @@ ANSWER_COLUMNS = ("answer", "reference")
 _VERL_ANSWER = "reward_model.ground_truth"
 _VERL_EXTRAS = "extra_info"
 # TRL passes these to every reward itself. A column of the same name is hidden, or makes the call fail.
-_RESERVED = (
-    "prompts",
-    "completions",
-    "completion",
-    "completion_ids",
-    "trainer_state",
-    "log_extra",
-    "log_metric",
-    "environments",
-)
+_RESERVED = sorted({*TRL_ARGUMENTS, "completion"})
 
 
 def arrange_columns(table: Table, mapping: Mapping[str, str], needed: Mapping[str, str]) -> Table:
     """Apply `mapping`, then provide each `needed` column; its value says who needs it, as in "reward 'correct'"."""
-    # Going through temporary names lets two columns swap theirs.
     for old in mapping:
         table = _provide(table, old, "column_mapping")
-    for old in mapping:
-        table = table.renamed(old, f"\0{old}")
-    for old, new in mapping.items():
-        table = table.renamed(f"\0{old}", new)
+    table = table.renamed(mapping)
     for column in ANSWER_COLUMNS:
         if spelt := _find(table, column):
-            table = table.renamed(spelt, column)
+            table = table.renamed({spelt: column})
         elif (answers := _nested_values(table, _VERL_ANSWER)) is not None:
             table = table.with_column(column, answers)
     for column, reader in needed.items():
@@ -73,7 +61,7 @@ def drop_reserved(table: Table, required: Mapping[str, str], prompt_column: str)
 
 def _provide(table: Table, column: str, reader: str) -> Table:
     if spelt := _find(table, column):
-        return table.renamed(spelt, column)
+        return table.renamed({spelt: column})
     for path in (column, f"{_VERL_EXTRAS}.{column}"):
         if (values := _nested_values(table, path)) is not None:
             return table.with_column(column, values)

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 from datasets import Dataset
 
 from trl_multiadv.data.delimited import name_key, read_delimited
-from trl_multiadv.data.table import Table, WrittenFloat, dataset_from, unify
+from trl_multiadv.data.table import Table, WrittenFloat, dataset_from
 from trl_multiadv.data.text import read_text
 
 # Python and pandas write NaN for a missing cell. Tabs and line breaks typed inside a string have only one reading.
@@ -66,9 +67,8 @@ def _read_cells(path: Path, literal: set[str]) -> Table:
 
 
 def _read_json(path: Path, literal: set[str]) -> Table:
-    documents = dict(enumerate(_documents(read_text(path), path)))
-    rows = [row for _, row in documents.values()]
-    places, unit = [line for line, _ in documents.values()], "line"
+    documents = list(_documents(read_text(path), path))
+    rows, places, unit = [row for _, row in documents], [line for line, _ in documents], "line"
     if len(rows) == 1 and (inner := _rows_within(rows[0], literal, file_kind(path) == ".json")) is not None:
         rows, places, unit = inner, list(range(1, len(inner) + 1)), "row"
     if not any(rows):
@@ -77,11 +77,7 @@ def _read_json(path: Path, literal: set[str]) -> Table:
         if not isinstance(row, dict):
             example = '{"prompt": "..."}'
             raise ValueError(f"{path}, {unit} {place}: a row must be an object such as {example}, not {row!r:.60}.")
-    columns = {
-        name: unify([row.get(name) for row in rows], keep_spelling=name_key(name) in literal)
-        for name in dict.fromkeys(name for row in rows for name in row)
-    }
-    return Table(dataset_from(columns), str(path), places, unit)
+    return replace(Table.from_rows(rows, str(path), lambda key: name_key(key) in literal), places=places, unit=unit)
 
 
 def _documents(text: str, path: Path) -> Iterator[tuple[int, Any]]:
@@ -119,10 +115,7 @@ def _rows_within(document: Any, literal: set[str], may_be_columns: bool) -> list
 
 
 _READERS: dict[str, Callable[[Path, set[str]], Table]] = {
-    ".jsonl": _read_json,
-    ".ndjson": _read_json,
-    ".json": _read_json,
-    ".csv": _read_cells,
-    ".tsv": _read_cells,
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], _read_json),
+    **dict.fromkeys([".csv", ".tsv"], _read_cells),
     ".parquet": _read_parquet,
 }

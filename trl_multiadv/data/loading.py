@@ -3,7 +3,8 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from datasets import Dataset
@@ -13,7 +14,7 @@ from trl_multiadv.data.arguments import DataArguments, as_mapping
 from trl_multiadv.data.columns import ANSWER_COLUMNS, arrange_columns, check_filled, drop_reserved
 from trl_multiadv.data.prompts import Prompt, build_prompts, prompt_columns
 from trl_multiadv.data.sources import WHOLE, Splits, open_source
-from trl_multiadv.data.table import Table, dataset_from
+from trl_multiadv.data.table import Table, row_count
 from trl_multiadv.names import suggest
 
 __all__ = ["DataArguments", "load_splits"]
@@ -37,8 +38,9 @@ def load_splits(
     if arguments.task_kwargs and not from_task and not (arguments.eval_dataset_name or "").startswith(tasks.PREFIX):
         logger.warning("task_kwargs has no effect, since %s is not a built-in task.", arguments.dataset_name)
     splits = _open(arguments.dataset_name, arguments.dataset_config, arguments, base)
-    train_split = _train_split(splits, arguments)
-    train = splits.pop(train_split)()
+    wanted = arguments.dataset_train_split
+    wanted = next(iter(splits)) if wanted == "train" and len(splits) == 1 else wanted
+    train = splits.pop(_named_split(splits, wanted, "dataset_train_split", arguments.dataset_name))()
     held_out = _held_out_source(splits, arguments, base) if arguments.eval_size != 0 else None
 
     if held_out is None and arguments.eval_size:
@@ -50,7 +52,7 @@ def load_splits(
     held_out = _prepare(held_out, arguments, required_columns)
     generated = (arguments.eval_dataset_name or arguments.dataset_name).startswith(tasks.PREFIX)
     if arguments.eval_size and not generated:  # A task has made just as many as were asked for.
-        held_out = held_out.take(_sample(held_out, _count(arguments.eval_size, len(held_out))))
+        held_out = held_out.take(_sample(held_out, row_count(arguments.eval_size, len(held_out))))
     if shared := len(set(_fingerprints(train)) & set(_fingerprints(held_out))):
         logger.warning("%d held-out prompts of %s also occur in the training data.", shared, held_out.name)
     return train.dataset, held_out.dataset
@@ -59,36 +61,22 @@ def load_splits(
 def _open(name: str, config: str | None, arguments: DataArguments, base: Path | None) -> Splits:
     if name.startswith(tasks.PREFIX):
         train, test = tasks.generate(name, as_mapping("task_kwargs", arguments.task_kwargs), arguments.eval_size)
-
-        def reader(rows: list[tasks.Row]) -> Callable[[], Table]:
-            return lambda: Table.from_dataset(dataset_from({key: [row[key] for row in rows] for key in rows[0]}), name)
-
-        return {"train": reader(train), "test": reader(test)}
+        return {"train": partial(Table.from_rows, train, name), "test": partial(Table.from_rows, test, name)}
     literal = {*prompt_columns(arguments), *ANSWER_COLUMNS}
     literal |= {old for old, new in as_mapping("column_mapping", arguments.column_mapping).items() if new in literal}
     return open_source(name, config, literal, base)
-
-
-def _train_split(splits: Splits, arguments: DataArguments) -> str:
-    wanted = arguments.dataset_train_split
-    if wanted == "train" and len(splits) == 1:
-        return next(iter(splits))
-    return _named_split(splits, wanted, "dataset_train_split", arguments.dataset_name)
 
 
 def _held_out_source(unused: Splits, arguments: DataArguments, base: Path | None) -> Table | None:
     name = arguments.eval_dataset_name
     config = arguments.dataset_config if name == arguments.dataset_name else None
     splits = _open(name, config, arguments, base) if name else unused
-    if arguments.dataset_test_split and WHOLE not in splits:
-        source = name or arguments.dataset_name
-        return splits[_named_split(splits, arguments.dataset_test_split, "dataset_test_split", source)]()
-    if name and len(splits) == 1:
-        return next(iter(splits.values()))()
-    found = next((split for split in _HELD_OUT_SPLITS if split in splits), None)
-    if name and not found:
-        found = _named_split(splits, "test", "dataset_test_split", name)
-    return splits[found]() if found else None
+    wanted = None if WHOLE in splits else arguments.dataset_test_split
+    wanted = wanted or next((split for split in _HELD_OUT_SPLITS if split in splits), None)
+    if wanted is None and name:
+        wanted = next(iter(splits)) if len(splits) == 1 else "test"
+    source = name or arguments.dataset_name
+    return None if wanted is None else splits[_named_split(splits, wanted, "dataset_test_split", source)]()
 
 
 def _named_split(splits: Splits, split: str, key: str, source: str | None) -> str:
@@ -111,7 +99,7 @@ def _prepare(table: Table, arguments: DataArguments, required: Mapping[str, str]
 def _hold_out(table: Table, size: float) -> tuple[Table, Table]:
     """Split by a hash of the prompt, so that its copies stay on one side whatever the order of the rows."""
     fingerprints = _fingerprints(table)
-    copies, chosen, missing = Counter(fingerprints), set(), _count(size, len(table))
+    copies, chosen, missing = Counter(fingerprints), set(), row_count(size, len(table))
     for fingerprint in sorted(copies):
         if missing <= 0:
             break
@@ -140,10 +128,6 @@ def _fingerprints(table: Table) -> list[bytes]:
         return "\n\n".join(str(message["content"]) for message in prompt if message["role"] != "system")
 
     return [hashlib.sha256(text(prompt).encode()).digest() for prompt in table.values("prompt")]
-
-
-def _count(size: float, rows: int) -> int:
-    return int(size) if size >= 1 else max(1, round(size * rows))
 
 
 def _first(table: Table, count: int | None) -> Table:

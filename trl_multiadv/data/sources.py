@@ -8,7 +8,7 @@ from pathlib import Path
 import datasets
 
 from trl_multiadv.data.files import file_kind, read_file
-from trl_multiadv.data.table import Table, dataset_from, unify
+from trl_multiadv.data.table import Table
 from trl_multiadv.names import suggest
 
 # Each split is read only when it is called. A source that is one table has the single split WHOLE.
@@ -55,10 +55,7 @@ def _read_shards(paths: list[Path], literal: Collection[str]) -> Table:
         raise ValueError(f"{name} are one split in several formats. Name the file to read.")
     if file_kind(paths[0]) == ".parquet":
         return _through_datasets(partial(datasets.Dataset.from_parquet, list(map(str, paths))), name)[WHOLE]()
-    rows = [row for path in paths for row in read_file(path, literal).dataset]
-    names = dict.fromkeys(column for row in rows for column in row)
-    columns = {column: unify([row.get(column) for row in rows], keep_spelling=True) for column in names}
-    return Table.from_dataset(dataset_from(columns), name)
+    return Table.from_rows([row for path in paths for row in read_file(path, literal).dataset], name)
 
 
 def _through_datasets(load: Callable[[], object], name: str, context: str = "") -> Splits:

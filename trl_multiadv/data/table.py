@@ -1,7 +1,7 @@
 """Rows that remember where they came from, with cells that come back as they went in."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
@@ -41,6 +41,13 @@ class Table:
     def from_dataset(cls, dataset: Dataset, name: str) -> "Table":
         return cls(dataset.with_format(None), name, range(1, len(dataset) + 1))
 
+    @classmethod
+    def from_rows(cls, rows: Sequence[dict], name: str, literal: Callable[[str], bool] = lambda _: True) -> "Table":
+        """Rows may differ in their keys. Numbers in the `literal` columns keep their spelling."""
+        keys = dict.fromkeys(key for row in rows for key in row)
+        columns = {key: unify([row.get(key) for row in rows], keep_spelling=literal(key)) for key in keys}
+        return cls.from_dataset(dataset_from(columns), name)
+
     def __len__(self) -> int:
         return len(self.places)
 
@@ -61,12 +68,10 @@ class Table:
     def without(self, column: str) -> "Table":
         return replace(self, dataset=self.dataset.remove_columns(column))
 
-    def renamed(self, old: str, new: str) -> "Table":
-        """Rename a column, replacing any that has the new name."""
-        if old == new:
-            return self
-        table = self.without(new) if new in self.columns else self
-        return replace(table, dataset=table.dataset.rename_column(old, new))
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        """Rename columns, replacing any others that have the new names."""
+        replaced = [name for name in self.columns if name in names.values() and name not in names]
+        return replace(self, dataset=self.dataset.remove_columns(replaced).rename_columns(dict(names)))
 
     def with_column(self, column: str, values: list[Any]) -> "Table":
         stored = self.dataset.with_format("arrow")[:]
@@ -76,6 +81,11 @@ class Table:
 
 def dataset_from(columns: Mapping[str, list[Any]]) -> Dataset:
     return _assemble({name: _encode(values) for name, values in columns.items()})
+
+
+def row_count(size: float, rows: int) -> int:
+    """`size` rows, or below 1 that share of `rows`."""
+    return max(1, round(size * rows)) if 0 < size < 1 else int(size)
 
 
 def as_written(value: Any) -> str:

@@ -1,18 +1,10 @@
 """Read a text file in the encodings that editors and spreadsheets save."""
 
-import codecs
 import gzip
+import json
 import zlib
 from pathlib import Path
 
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -26,13 +18,12 @@ def read_text(path: Path) -> str:
             raise ValueError(f"{path} is a damaged gzip file: {error}") from error
     if data.startswith(_WORKBOOKS):
         raise ValueError(f"{path} is a workbook or an archive, not text. Save the table as CSV (UTF-8).")
-    encoding = next((encoding for mark, encoding in _MARKS.items() if data.startswith(mark)), "utf-8")
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         # Legacy encodings cannot be told apart, and a wrong guess would train on garbled text.
-        line = data.count(b"\n", 0, error.start) + 1
-        problem = f"byte {data[error.start]:#04x} is not valid {encoding.upper().removesuffix('-SIG')}"
+        line = error.object.count(b"\n", 0, error.start) + 1
+        problem = f"byte {error.object[error.start]:#04x} is not valid {error.encoding.upper()}"
         raise ValueError(f"{path}, line {line}: {problem}. Save the file with the UTF-8 encoding.") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1

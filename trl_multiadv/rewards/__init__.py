@@ -1,14 +1,14 @@
 """Verifiers and combinators. Each factory returns a reward with TRL's signature, which also works in stock TRL."""
 
-from .citing import citations
+from .checklist import checklist
+from .citations import citations
 from .code import code_bug_free, code_tests
-from .conditioning import only_if
-from .judging import checklist
-from .length import length_budget
+from .json_schema import json_schema
+from .length_budget import length_budget
 from .maths import math_accuracy
+from .only_if import only_if
 from .pattern import regex_format
 from .puzzles import puzzle_accuracy
-from .schema import json_schema
 from .tool_calls import tool_call_accuracy, tool_call_format
 
 __all__ = [

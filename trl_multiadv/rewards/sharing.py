@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import operator
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
 from typing import Any
@@ -48,49 +47,35 @@ def _without_partial(func: RewardFunc) -> RewardFunc:
     return func
 
 
-class _Batch:
-    def __init__(self, kwargs: Mapping[str, Any]) -> None:
-        self.completions = kwargs.get("completions")
-        self.columns = {key: tuple(value) for key, value in kwargs.items() if isinstance(value, list | tuple)}
-
-    def same_as(self, other: "_Batch") -> bool:
-        return (
-            self.completions is not None
-            and self.completions is other.completions
-            and self.columns.keys() == other.columns.keys()
-            and all(
-                len(items) == len(other.columns[key]) and all(map(operator.is_, items, other.columns[key]))
-                for key, items in self.columns.items()
-            )
-        )
-
-
 class Memo:
     """One function's result for the latest batch. Each caller gets its own copy; a failure is not remembered."""
 
     def __init__(self, func: RewardFunc) -> None:
         self.func = func
         self.is_async = is_async(func)
-        self._latest: tuple[_Batch, Any] | None = None
+        self._latest: tuple[object, object, Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return memo_of, (self.func,)
 
+    def _result(self, kwargs: Mapping[str, Any], compute: Callable[[], Any]) -> Any:
+        completions, latest = kwargs.get("completions"), self._latest
+        columns = {key: tuple(value) for key, value in kwargs.items() if isinstance(value, list | tuple)}
+        batch = id(completions), {key: tuple(map(id, items)) for key, items in columns.items()}
+        if completions is None or latest is None or latest[0] != batch:
+            # The batch's objects are held too, so that their ids cannot be reused.
+            latest = self._latest = batch, (completions, columns), compute()
+        return latest[2]
+
     def call(self, kwargs: Mapping[str, Any]) -> Any:
-        batch, latest = _Batch(kwargs), self._latest
-        if latest is None or not latest[0].same_as(batch):
-            latest = self._latest = batch, _copy(self.func(**kwargs))
-        return _copy(latest[1])
+        return _copy(self._result(kwargs, lambda: _copy(self.func(**kwargs))))
 
     async def call_async(self, kwargs: Mapping[str, Any]) -> Any:
         if not self.is_async:
             return self.call(kwargs)
-        batch, latest = _Batch(kwargs), self._latest
-        if latest is None or not latest[0].same_as(batch):
-            # The task is kept, not its result: TRL starts all async rewards before any has finished.
-            latest = self._latest = batch, asyncio.ensure_future(self._compute(kwargs))
         try:
-            return _copy(await latest[1])
+            # The task is kept, not its result: TRL starts all async rewards before any has finished.
+            return _copy(await self._result(kwargs, lambda: asyncio.ensure_future(self._compute(kwargs))))
         except BaseException:
             self._latest = None
             raise

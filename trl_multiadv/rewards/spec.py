@@ -1,6 +1,7 @@
 """Turn a recipe's `rewards:` list into reward functions."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,14 +9,32 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from pydantic import ConfigDict
+
 from .. import rewards
 from ..names import import_callable, suggest
-from . import options
+from ..validation import Number, Options, Text, checked, refuse_unknown
 from .base import TRL_ARGUMENTS, Reward, make_reward
-from .conditioning import only_if
+from .only_if import only_if
 from .sharing import RewardFunc
 
-_ENTRY_KEYS = ("name", "use", "weight", "only_if", "threshold", "scale", "schedule", "noise")
+# YAML 1.1 reads `1e-3` as text.
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+
+
+class _Entry(Options):
+    """Any other key is an option of the reward that `use` names."""
+
+    model_config = ConfigDict(extra="allow")
+
+    use: Text
+    name: Text | None = None
+    weight: Number = 1.0
+    only_if: Text | None = None
+    threshold: Number = 1.0
+    scale: object = None
+    schedule: object = None
+    noise: object = None
 
 
 @dataclass(frozen=True)
@@ -38,17 +57,20 @@ def build_rewards(entries: Any, base: Path | None = None) -> list[RecipeReward]:
         raise ValueError("`rewards` must be a list of at least one entry, such as `- {use: math_accuracy}`.")
     built: dict[str, RecipeReward] = {}
     gates: dict[str, tuple[str, float]] = {}
-    for position, entry in enumerate(entries, start=1):
-        entry = {"use": entry} if isinstance(entry, str) else entry
-        label = (entry.get("name") or entry.get("use")) if isinstance(entry, Mapping) else None
+    for position, given in enumerate(entries, start=1):
+        given = {"use": given} if isinstance(given, str) else given
+        label = (given.get("name") or given.get("use")) if isinstance(given, Mapping) else None
         try:
-            reward = _build(entry, base)
+            if not isinstance(given, Mapping):
+                raise ValueError(f"An entry must be a mapping such as {{use: math_accuracy}}, not {given!r}.")
+            if "use" not in given:
+                raise ValueError(f"`use` is missing. Give 'file.py:function' or one of: {', '.join(_BUILT_IN)}.")
+            reward = _build(entry := _Entry.parse(given), base)
             if reward.name in built:
                 raise ValueError(f"An earlier reward is also named {reward.name!r}. Give each its own `name`.")
-            if entry.get("only_if") is not None:
-                threshold = options.number("threshold", entry.get("threshold", 1.0))
-                gates[reward.name] = options.text("only_if", entry["only_if"]), threshold
-            elif "threshold" in entry:
+            if entry.only_if:
+                gates[reward.name] = entry.only_if, entry.threshold
+            elif "threshold" in given:
                 raise ValueError("threshold applies only with `only_if`.")
         except ValueError as error:
             raise ValueError(f"Reward {position}{f' ({label})' if label else ''}: {error}".strip()) from error
@@ -57,42 +79,35 @@ def build_rewards(entries: Any, base: Path | None = None) -> list[RecipeReward]:
     return list(built.values())
 
 
-def _reward_model(model: str) -> str:
-    return options.text("model", model).rstrip("/")
+@checked
+def _reward_model(model: Text) -> str:
+    return model.rstrip("/")
 
 
-def _built_in() -> dict[str, Callable[..., Any]]:
-    factories = {name: getattr(rewards, name) for name in rewards.__all__ if name != "only_if"}
-    return {**factories, "reward_model": _reward_model}
+_BUILT_IN = {name: getattr(rewards, name) for name in rewards.__all__ if name != "only_if"}
+_BUILT_IN["reward_model"] = _reward_model
 
 
-def _build(entry: Any, base: Path | None) -> RecipeReward:
-    if not isinstance(entry, Mapping):
-        raise ValueError(f"An entry must be a mapping such as {{use: math_accuracy}}, not {entry!r}.")
-    if "use" not in entry:
-        raise ValueError(f"`use` is missing. Give 'file.py:function' or one of: {', '.join(_built_in())}.")
-    use = options.text("use", entry["use"])
-    given = {key: value for key, value in entry.items() if key not in _ENTRY_KEYS}
+def _build(entry: _Entry, base: Path | None) -> RecipeReward:
+    use, given = entry.use, dict(entry.model_extra or {})
     if ":" in use:
         func: RewardFunc | str = _own_reward(import_callable(use, base), given)
-    elif use in _built_in():
-        _check_options(_built_in()[use], given)
+    elif use in _BUILT_IN:
+        _check_options(_BUILT_IN[use], given)
         # In Python these options take an object; a recipe names it.
         if isinstance(given.get("judge"), str) and not given["judge"].startswith(("http://", "https://")):
             given["judge"] = import_callable(given["judge"], base)
         if isinstance(given.get("schema"), str) and base and not Path(given["schema"]).expanduser().exists():
             given["schema"] = base / given["schema"]
-        func = _built_in()[use](**given)
+        func = _BUILT_IN[use](**given)
     else:
-        raise ValueError(f"Unknown reward {use!r}. {suggest(use, _built_in())} Your own is 'file.py:function'.")
+        raise ValueError(f"Unknown reward {use!r}. {suggest(use, _BUILT_IN)} Your own is 'file.py:function'.")
 
     default_name = func.rpartition("/")[2] if isinstance(func, str) else use.rpartition(":")[2]
-    name = options.text("name", entry.get("name", default_name))
-    if isinstance(func, str) and name != default_name:
+    if isinstance(func, str) and entry.name not in (None, default_name):
         raise ValueError(f"TRL names a reward model after its id, here {default_name!r}. Leave `name` out.")
-    weight = options.number("weight", entry.get("weight", 1.0))
-    passed_on: dict[str, Any] = {key: entry.get(key) for key in ("scale", "schedule", "noise")}
-    reward = RecipeReward(name, func, weight, **passed_on)
+    name = entry.name or default_name
+    reward = RecipeReward(name, func, entry.weight, scale=entry.scale, schedule=entry.schedule, noise=entry.noise)
     return reward if isinstance(func, str) else _with_function(reward, func)
 
 
@@ -107,12 +122,8 @@ def _with_function(reward: RecipeReward, func: RewardFunc) -> RecipeReward:
 
 def _own_reward(func: Callable[..., Any], given: dict[str, Any]) -> RewardFunc:
     """A user's reward with its options bound, or the reward that a user's factory or class makes from them."""
-    given = {
-        key: float(value) if isinstance(value, str) and options.EXPONENT.fullmatch(value) else value
-        for key, value in given.items()
-    }
-    keywords = _keywords(func)
-    is_reward = not inspect.isclass(func) and (TRL_ARGUMENTS & keywords.keys() or _takes_any(func))
+    given |= {key: float(text) for key, text in given.items() if isinstance(text, str) and _EXPONENT.fullmatch(text)}
+    is_reward = not inspect.isclass(func) and (TRL_ARGUMENTS & _keywords(func).keys() or _takes_any(func))
     _check_options(func, given, is_reward=bool(is_reward))
     reward = (partial(func, **given) if given else func) if is_reward else func(**given)
     if not callable(reward):
@@ -123,11 +134,8 @@ def _own_reward(func: Callable[..., Any], given: dict[str, Any]) -> RewardFunc:
 
 
 def _check_options(func: Callable[..., Any], given: Mapping[str, Any], is_reward: bool = False) -> None:
-    valid = [name for name in _keywords(func) if name not in TRL_ARGUMENTS]
-    for key in given:
-        # A reward's own **kwargs would swallow a misspelt key, so only its named parameters count.
-        if key not in valid:
-            raise ValueError(f"Unknown option {key!r}. {suggest(key, [*valid, *_ENTRY_KEYS])}")
+    # A reward's own **kwargs would swallow a misspelt key, so only its named parameters count.
+    refuse_unknown(given, [*(name for name in _keywords(func) if name not in TRL_ARGUMENTS), *_Entry.model_fields])
     if not is_reward and (missing := [name for name in _required(func) if name not in given]):
         raise ValueError(f"The option {missing[0]!r} is required.")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from . import options
+from ..validation import Text, checked
 from .base import Column, Reward, Scores, make_reward
 from .text import after_thinking, text_of
 
@@ -19,18 +19,20 @@ class _Call(NamedTuple):
     parameters: dict[str, Any]
 
 
-def tool_call_format(reference_column: str = "reference") -> Reward:
+@checked
+def tool_call_format(reference_column: Text = "reference") -> Reward:
     """1 for a `<think>` block, then the `<tool_call>` and `<response>` blocks that the reference has; else 0."""
-    column = Column("tool_call_format", options.text("reference_column", reference_column))
+    column = Column("tool_call_format", reference_column)
     return make_reward(column.reward, partial(_score_format, column), [column.name])
 
 
-def tool_call_accuracy(reference_column: str = "reference") -> Reward:
+@checked
+def tool_call_accuracy(reference_column: Text = "reference") -> Reward:
     """From -3 to 3, by how well the calls' names, parameter names and values match the reference's.
 
     A missing or unparsable call gets -3. Where the reference has no call, every completion gets 0.
     """
-    column = Column("tool_call_accuracy", options.text("reference_column", reference_column))
+    column = Column("tool_call_accuracy", reference_column)
     return make_reward(column.reward, partial(_score_accuracy, column), [column.name])
 
 

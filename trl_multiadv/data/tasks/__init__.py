@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from pydantic import ConfigDict
 from tqdm.auto import tqdm
 
+from trl_multiadv.data.table import row_count
 from trl_multiadv.data.tasks.arithmetic import arithmetic
 from trl_multiadv.data.tasks.code import code
 from trl_multiadv.data.tasks.puzzles import puzzles
 from trl_multiadv.names import suggest
+from trl_multiadv.validation import Count, Options, Whole, refuse_unknown
 
 Row = dict[str, Any]
 
@@ -22,8 +25,15 @@ TASKS: dict[str, Callable[..., Iterator[Row]]] = {
     "knights_knaves": partial(puzzles, "knights_knaves"),
     "maze": partial(puzzles, "maze"),
 }
-_SIZE, _HELD_OUT = 2000, 200
+_HELD_OUT = 200
 _REPEATS_UNTIL_EXHAUSTED = 2000
+
+
+class _Common(Options):
+    model_config = ConfigDict(extra="allow")
+
+    size: Count = 2000
+    seed: Whole = 0
 
 
 def generate(name: str, options: Mapping[str, Any], eval_size: float | None) -> tuple[list[Row], list[Row]]:
@@ -31,35 +41,21 @@ def generate(name: str, options: Mapping[str, Any], eval_size: float | None) -> 
     key = name.removeprefix(PREFIX).strip().lower().replace("-", "_")
     if key not in TASKS:
         raise ValueError(f"Unknown task {name!r}. {suggest(PREFIX + key, [PREFIX + task for task in TASKS])}")
-    options = dict(options)
-    size, seed = options.pop("size", _SIZE), options.pop("seed", 0)
-    if type(size) is not int or size < 1 or type(seed) is not int:
-        raise ValueError(
-            f"{name}: size must be a whole number above 0 and seed a whole number, not {size!r}, {seed!r}."
-        )
-    held_out = _HELD_OUT if eval_size is None else int(eval_size)
-    if eval_size is not None and 0 < eval_size < 1:
-        held_out = max(1, round(size * eval_size))
     try:
-        _check_options(TASKS[key], options)
-        rows = _distinct(TASKS[key](seed, **options), size + held_out)
+        common, parameters = _Common.parse(options), inspect.signature(TASKS[key]).parameters
+        size, own = common.size, common.model_extra or {}
+        if "options" not in parameters:  # A puzzle's options are reasoning-gym's.
+            refuse_unknown(own, ["size", *parameters])
+        held_out = _HELD_OUT if eval_size is None else row_count(eval_size, size)
+        rows = _distinct(TASKS[key](common.seed, **own), size + held_out)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from error
     if len(rows) < size + held_out and (eval_size is None or 0 < eval_size < 1):
-        held_out = min(held_out, max(1, round(len(rows) * (eval_size or 0.2))))
+        held_out = min(held_out, row_count(eval_size or 0.2, len(rows)))
     if held_out >= len(rows):
         raise ValueError(f"{name} has only {len(rows)} distinct prompts with these options: lower eval_size.")
     # The held-out rows come first, so that they stay the same when `size` changes.
     return rows[held_out : held_out + size], rows[:held_out]
-
-
-def _check_options(task: Callable[..., Iterator[Row]], options: Mapping[str, Any]) -> None:
-    parameters = inspect.signature(task).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return
-    for option in options:
-        if option not in parameters:
-            raise ValueError(f"there is no option {option!r}. {suggest(option, ['size', *parameters])}")
 
 
 def _distinct(stream: Iterator[Row], count: int) -> list[Row]:

@@ -4,19 +4,20 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from trl_multiadv.validation import Natural, checked
+
 _OPERATORS = ("+", "-", "*")
 
 
+@checked
 def arithmetic(
-    seed: int, *, min_operand: int = 0, max_operand: int = 99, operands: int = 2, operators: Sequence[str] = "+"
+    seed: int, *, min_operand: Natural = 0, max_operand: Natural = 99, operands: Natural = 2, operators: object = "+"
 ) -> Iterator[dict[str, Any]]:
     """Yield rows such as {"prompt": "What is 17+5?", "answer": "22"}."""
     if not (operators and isinstance(operators, Sequence)) or not all(symbol in _OPERATORS for symbol in operators):
         raise ValueError(f"operators must be some of '+-*', not {operators!r}.")
-    if not all(type(value) is int for value in (min_operand, max_operand, operands)):
-        raise ValueError("min_operand, max_operand and operands must be whole numbers.")
-    if not 0 <= min_operand <= max_operand or operands < 2:
-        raise ValueError("it needs 0 <= min_operand <= max_operand, and at least 2 operands.")
+    if min_operand > max_operand or operands < 2:
+        raise ValueError("it needs min_operand <= max_operand, and at least 2 operands.")
     rng = random.Random(seed)
     while True:
         first = rng.randint(min_operand, max_operand)

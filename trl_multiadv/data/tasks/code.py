@@ -2,7 +2,11 @@
 
 import random
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from trl_multiadv.validation import Count, checked
 
 # Each phrase of a problem, with the Python expression that does it. {k} is a small random number.
 _STEPS = {
@@ -27,10 +31,9 @@ _RESULTS = {
 _TESTS = 6
 
 
-def code(seed: int, *, steps: int = 2) -> Iterator[dict[str, Any]]:
+@checked
+def code(seed: int, *, steps: Annotated[Count, Field(le=len(_STEPS))] = 2) -> Iterator[dict[str, Any]]:
     """Yield `prompt`, `tests` (assert statements), and in `answer` a solution."""
-    if type(steps) is not int or not 1 <= steps <= len(_STEPS):
-        raise ValueError(f"steps must be a whole number from 1 to {len(_STEPS)}, not {steps!r}.")
     rng = random.Random(seed)
     while True:
         chosen = [(phrase, rng.randint(2, 9)) for phrase in rng.sample(list(_STEPS), steps)]

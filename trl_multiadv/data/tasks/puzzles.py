@@ -7,7 +7,7 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-from trl_multiadv.names import suggest
+from trl_multiadv.validation import refuse_unknown
 
 _INSTRUCTION = "Reason first, then put only the final answer, in the form asked for, between <answer> and </answer>."
 
@@ -19,10 +19,7 @@ def puzzles(name: str, seed: int, /, **options: Any) -> Iterator[dict[str, Any]]
     except ImportError as error:
         raise ValueError("it needs reasoning-gym: pip install reasoning-gym") from error
     generator, config = DATASETS[name]
-    known = [field.name for field in dataclasses.fields(config)]
-    for option in options:
-        if option not in known:
-            raise ValueError(f"there is no option {option!r}. {suggest(option, known)}")
+    refuse_unknown(options, [field.name for field in dataclasses.fields(config)])
     try:
         # Entry i is drawn from seed + i, so neighbouring seeds would give nearly the same puzzles.
         entries = generator(config(seed=random.Random(seed).getrandbits(31), **options))

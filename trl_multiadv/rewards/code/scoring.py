@@ -4,18 +4,24 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from .. import options
+from pydantic import Field
+
+from ...validation import Seconds, Text, Whole, checked
 from ..base import Column, Reward, Scores, make_reward
 from ..sharing import Memo
 from ..text import text_of
 from .cases import program_of, read_cases
 from .launch import Limits, Outcome, choose_isolation, run
 
+Megabytes = Annotated[Whole, Field(ge=64)]
+Isolation = Literal["auto", "bubblewrap", "process"]
 
+
+@checked
 def code_tests(
-    tests_column: str = "tests", *, timeout: float = 3.0, memory_mb: int = 1024, isolation: str = "auto"
+    tests_column: Text = "tests", *, timeout: Seconds = 3.0, memory_mb: Megabytes = 1024, isolation: Isolation = "auto"
 ) -> Reward:
     """The share of a row's tests that the completion's fenced Python block passes; `None` for a row with no tests.
 
@@ -28,8 +34,9 @@ def code_tests(
     return _reward("code_tests", "passed", tests_column, timeout, memory_mb, isolation)
 
 
+@checked
 def code_bug_free(
-    tests_column: str = "tests", *, timeout: float = 3.0, memory_mb: int = 1024, isolation: str = "auto"
+    tests_column: Text = "tests", *, timeout: Seconds = 3.0, memory_mb: Megabytes = 1024, isolation: Isolation = "auto"
 ) -> Reward:
     """1 where the code compiles and runs every test without an error or a timeout, rightly or not; else 0.
 
@@ -39,12 +46,7 @@ def code_bug_free(
 
 
 def _reward(name: str, field: str, column: str, timeout: float, memory_mb: int, isolation: str) -> Reward:
-    column = options.text("tests_column", column)
-    limits = Limits(
-        options.seconds("timeout", timeout),
-        options.integer("memory_mb", memory_mb, low=64) << 20,
-        choose_isolation(options.choice("isolation", isolation, ("auto", "bubblewrap", "process"))),
-    )
+    limits = Limits(timeout, memory_mb << 20, choose_isolation(isolation))
     return make_reward(name, partial(_score, field, column, limits), [column])
 
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
-from .. import options
+from ...validation import Seconds, Text, checked
 from ..base import Reward, Scores, WarnOnce, make_reward
 from ..text import text_of
 from ..worker import Unfinished, Worker
@@ -19,15 +19,15 @@ _NOT_AN_ANSWER = re.compile(r"^(?:\d[\d.]* ?(?:[-+*]|\\times|\\cdot|\\div) ?)+\d
 _IN_BASE = re.compile(r"(\w+?)_\{?(\d+)\}?")
 
 
-def math_accuracy(answer_column: str = "answer", *, timeout: float = 2.0) -> Reward:
+@checked
+def math_accuracy(answer_column: Text = "answer", *, timeout: Seconds = 2.0) -> Reward:
     """1 where the completion's final answer equals the gold answer, else 0; `None` where the gold is unreadable.
 
     Args:
         answer_column: The gold answers: numbers, LaTeX, or worked solutions that box the answer or end `#### 72`.
         timeout: CPU seconds for one symbolic comparison, after which the completion gets 0.
     """
-    score = _Scorer(options.text("answer_column", answer_column), options.seconds("timeout", timeout))
-    return make_reward("math_accuracy", score, [answer_column])
+    return make_reward("math_accuracy", _Scorer(answer_column, timeout), [answer_column])
 
 
 class _Scorer:

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from ...names import suggest
-from .. import options
+from ...validation import Flag, Seconds, Text, checked
 from ..base import Column, Reward, Scores, decoded, make_reward
 from ..text import after_thinking, last_block, text_of
 from ..worker import Unfinished, Worker
@@ -15,7 +15,8 @@ _WORKER = Worker(f"{__package__}.scorers")
 _LOADING_SECONDS = 60
 
 
-def puzzle_accuracy(puzzle_column: str = "puzzle", *, partial_credit: bool = True, timeout: float = 2.0) -> Reward:
+@checked
+def puzzle_accuracy(puzzle_column: Text = "puzzle", *, partial_credit: Flag = True, timeout: Seconds = 2.0) -> Reward:
     """reasoning-gym's score, from 0 to 1, for the last `<answer>...</answer>` block; 0 without one.
 
     Args:
@@ -23,11 +24,10 @@ def puzzle_accuracy(puzzle_column: str = "puzzle", *, partial_credit: bool = Tru
         partial_credit: Keep the library's scores for partly right answers. If false, they become 0.
         timeout: CPU seconds for scoring one answer, after which it gets 0.
     """
-    column = Column("puzzle_accuracy", options.text("puzzle_column", puzzle_column))
-    score = partial(_score, column, options.flag("partial_credit", partial_credit), options.seconds("timeout", timeout))
+    column = Column("puzzle_accuracy", puzzle_column)
     if find_spec("reasoning_gym") is None:
         raise ValueError("puzzle_accuracy needs reasoning-gym: pip install reasoning-gym")
-    return make_reward(column.reward, score, [column.name])
+    return make_reward(column.reward, partial(_score, column, partial_credit, timeout), [column.name])
 
 
 def _score(column: Column, partial_credit: bool, timeout: float, /, completions: Sequence[Any], **batch: Any) -> Scores:

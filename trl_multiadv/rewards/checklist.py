@@ -2,31 +2,35 @@
 
 import asyncio
 import os
+import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
 
-from . import options
+from pydantic import Field, SkipValidation
+
+from ..validation import Count, Natural, Number, Seconds, Text, checked
 from .base import Column, Reward, Scores, WarnOnce, decoded, make_reward
-from .endpoint import EndpointJudge, Refused, verdict
+from .judge_server import JudgeServer, Unanswered
 from .sharing import is_async
 from .text import after_thinking, content_of, text_of
 
 
+@checked
 def checklist(
-    judge: Callable[[str, str, str], Any] | str,
+    judge: SkipValidation[Callable[[str, str, str], Any] | str],
     *,
-    requirements: Sequence[str] | None = None,
-    checklist_column: str | None = None,
-    partial_factor: float = 0.5,
-    model: str | None = None,
-    api_key_env: str = "OPENAI_API_KEY",
-    timeout: float = 60.0,
-    retries: int = 2,
-    concurrency: int = 16,
+    requirements: SkipValidation[Sequence[str] | None] = None,
+    checklist_column: Text | None = None,
+    partial_factor: Annotated[Number, Field(ge=0, le=1)] = 0.5,
+    model: Text | None = None,
+    api_key_env: Text = "OPENAI_API_KEY",
+    timeout: Seconds = 60.0,
+    retries: Natural = 2,
+    concurrency: Count = 16,
 ) -> Reward:
     """1 if every requirement is met, else `partial_factor` times the share met; `None` where the judge fails.
 
@@ -41,30 +45,19 @@ def checklist(
         retries: Further attempts after an error, a timeout or an unclear verdict.
         concurrency: The most questions open at once, in each training process.
     """
-    timeout = options.seconds("timeout", timeout)
     if isinstance(judge, str):
-        judge = EndpointJudge(judge, model, options.text("api_key_env", api_key_env), timeout)
+        judge = JudgeServer(judge, model, api_key_env, timeout, retries)
+        timeout = judge.longest_wait
     elif not callable(judge):
         raise ValueError(f"judge must be a function or the URL of an OpenAI-compatible server, not {judge!r}.")
     elif model is not None:
         raise ValueError("model applies only when judge is a URL.")
-    source: Column | list[str]
-    if requirements is None:
-        name = "checklist" if checklist_column is None else options.text("checklist_column", checklist_column)
-        source = Column("checklist", name)
-    elif checklist_column is None:
-        source = _requirements(requirements)
-    else:
+    if requirements is not None and checklist_column:
         raise ValueError("Give requirements or checklist_column, not both.")
-    score = _Checklist(
-        judge,
-        source,
-        options.number("partial_factor", partial_factor, 0, 1),
-        timeout,
-        options.integer("retries", retries, low=0),
-        options.integer("concurrency", concurrency),
-    )
-    return make_reward("checklist", score, [source.name] if isinstance(source, Column) else [])
+    column = Column("checklist", checklist_column or "checklist")
+    source = column if requirements is None else _requirements(requirements)
+    score = _Checklist(judge, source, partial_factor, timeout, retries, concurrency)
+    return make_reward("checklist", score, [column.name] if requirements is None else [])
 
 
 def _requirements(cell: Any) -> list[str]:
@@ -105,30 +98,34 @@ class _Checklist:
             if isinstance(failure, BaseException):
                 self.warn(f"The checklist judge failed with {type(failure).__name__}: {str(failure) or 'no reply'}")
                 return None
-        if not verdicts:
-            return None
-        return 1.0 if all(verdicts) else self.partial_factor * sum(verdicts) / len(verdicts)
+        return (1 if all(verdicts) else self.partial_factor) * sum(verdicts) / len(verdicts) if verdicts else None
 
     async def _ask_all(self, questions: list[tuple[str, str, str]]) -> list[Any]:
-        from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_random_exponential
-
         slots = asyncio.Semaphore(self.concurrency)
+        return await asyncio.gather(*(self._ask(each, slots) for each in questions), return_exceptions=True)
 
-        async def ask(question: tuple[str, str, str]) -> bool:
-            retrying = AsyncRetrying(
-                stop=stop_after_attempt(self.retries + 1),
-                wait=wait_random_exponential(0.5, max=30, min=0.25),
-                retry=retry_if_exception(lambda error: isinstance(error, Exception) and not isinstance(error, Refused)),
-                reraise=True,
-            )
+    async def _ask(self, question: tuple[str, str, str], slots: asyncio.Semaphore, attempt: int = 0) -> bool:
+        try:
             async with slots:
-                return await retrying(self._attempt, question)
+                reply = self.judge(*question) if is_async(self.judge) else _in_thread(self.judge, *question)
+                return _verdict(await asyncio.wait_for(reply, self.timeout))
+        except Exception as error:
+            if attempt == self.retries or isinstance(error, Unanswered):
+                raise
+        await asyncio.sleep(min(0.25 * 2**attempt, 30))
+        return await self._ask(question, slots, attempt + 1)
 
-        return await asyncio.gather(*map(ask, questions), return_exceptions=True)
 
-    async def _attempt(self, question: tuple[str, str, str]) -> bool:
-        reply = self.judge(*question) if is_async(self.judge) else _in_thread(self.judge, *question)
-        return verdict(await asyncio.wait_for(reply, self.timeout))
+def _verdict(reply: Any) -> bool:
+    """A judge's boolean, or its text whose first or last word is yes or no."""
+    if isinstance(reply, str):
+        words = re.findall(r"[a-z]+", after_thinking(reply).lower())
+        said = {"yes", "no"} & {*words[:1], *words[-1:]}
+        if len(said) == 1:
+            return said == {"yes"}
+    elif reply in (True, False):
+        return bool(reply)
+    raise ValueError(f"the verdict {str(reply)[:80]!r} is neither yes nor no")
 
 
 def _transcript(prompt: Any) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from . import options
+from ..validation import Text, checked
 from .base import Column, Reward, Scores, decoded, make_reward
 from .text import after_thinking, text_of
 
@@ -15,7 +15,8 @@ _PIECE = re.compile(
 )
 
 
-def citations(sources_column: str = "sources") -> Reward:
+@checked
+def citations(sources_column: Text = "sources") -> Reward:
     """The share of a completion's distinct citations and quotes that hold; 0 if it cites nothing.
 
     `[id]` holds if that source exists. `"A quote" [id]` holds if it occurs in a source that its sentence cites, or
@@ -24,7 +25,7 @@ def citations(sources_column: str = "sources") -> Reward:
     Args:
         sources_column: `{id: text}`, a list of `{"id", "text"}`, or a list of texts numbered from 1.
     """
-    column = Column("citations", options.text("sources_column", sources_column))
+    column = Column("citations", sources_column)
     return make_reward(column.reward, partial(_score, column), [column.name])
 
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from . import options
+from ..validation import Count, Flag, Natural, checked
 from .base import Reward, Scores, make_reward
 
 
+@checked
 def length_budget(
-    max_tokens: int, *, soft: bool = False, free_tokens: int | None = None, penalty: bool = False
+    max_tokens: Count, *, soft: Flag = False, free_tokens: Natural | None = None, penalty: Flag = False
 ) -> Reward:
     """1 for a completion of at most `max_tokens` tokens, else 0.
 
@@ -19,17 +20,12 @@ def length_budget(
         free_tokens: The length that costs nothing in the soft form; 0 by default.
         penalty: Subtract 1, so the range is -1 to 0. With `soft`, this is DAPO's overlong penalty (arXiv 2503.14476).
     """
-    max_tokens = options.integer("max_tokens", max_tokens)
-    if options.flag("soft", soft):
-        free_tokens = 0 if free_tokens is None else options.integer("free_tokens", free_tokens, low=0)
-        if free_tokens >= max_tokens:
-            raise ValueError(f"free_tokens ({free_tokens}) must be below max_tokens ({max_tokens}).")
-    elif free_tokens is None:
-        free_tokens = max_tokens
-    else:
+    if free_tokens is not None and not soft:
         raise ValueError("free_tokens applies only to a soft budget. Set soft to true, or leave it out.")
-    best = 0.0 if options.flag("penalty", penalty) else 1.0
-    return make_reward("length_budget", partial(_score, free_tokens, max_tokens, best), max_tokens=max_tokens)
+    if free_tokens is not None and free_tokens >= max_tokens:
+        raise ValueError(f"free_tokens ({free_tokens}) must be below max_tokens ({max_tokens}).")
+    score = partial(_score, (free_tokens or 0) if soft else max_tokens, max_tokens, 0.0 if penalty else 1.0)
+    return make_reward("length_budget", score, max_tokens=max_tokens)
 
 
 def _score(

@@ -6,12 +6,17 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import options
+from pydantic import SkipValidation
+
+from ..validation import Text, checked
 from .base import Column, Reward, Scores, decoded, make_reward
 from .text import after_thinking, fenced_blocks, text_of
 
 
-def json_schema(schema: Mapping[str, Any] | str | Path | None = None, *, schema_column: str | None = None) -> Reward:
+@checked
+def json_schema(
+    schema: SkipValidation[Mapping | str | Path | None] = None, *, schema_column: Text | None = None
+) -> Reward:
     """1 where the completion, or its last fenced block, is JSON that satisfies the schema; else 0.
 
     Args:
@@ -20,21 +25,19 @@ def json_schema(schema: Mapping[str, Any] | str | Path | None = None, *, schema_
         schema_column: The column with each row's own schema; `schema` when neither argument is given.
     """
     if schema is None:
-        name = "schema" if schema_column is None else options.text("schema_column", schema_column)
+        name = schema_column or "schema"
         return make_reward("json_schema", partial(_score, Column("json_schema", name)), [name])
     if schema_column is not None:
         raise ValueError("Give schema or schema_column, not both.")
     try:
-        source = _checked(
-            Path(schema).expanduser().read_text("utf-8-sig") if isinstance(schema, str | Path) else schema
-        )
+        given = Path(schema).expanduser().read_text("utf-8-sig") if isinstance(schema, str | Path) else schema
+        return make_reward("json_schema", partial(_score, _source(given)))
     except (OSError, ValueError) as error:
         raise ValueError(f"Cannot use the schema: {error}.") from error
-    return make_reward("json_schema", partial(_score, source))
 
 
 def _score(source: Column | str, /, completions: Sequence[Any], **batch: Any) -> Scores:
-    schemas = source.read(batch, _checked) if isinstance(source, Column) else [source] * len(completions)
+    schemas = source.read(batch, _source) if isinstance(source, Column) else [source] * len(completions)
     return [
         None if schema is None else float(_satisfies(text_of(completion), schema))
         for completion, schema in zip(completions, schemas, strict=True)
@@ -54,7 +57,7 @@ def _not_json(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
-def _checked(cell: Any) -> str:
+def _source(cell: Any) -> str:
     """The schema as JSON text, which unlike a validator can be hashed and pickled."""
     schema = decoded(cell)
     if not isinstance(schema, Mapping):
