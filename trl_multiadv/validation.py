@@ -99,7 +99,7 @@ class Options(BaseModel):
 def checked(function: Callable[P, T]) -> Callable[P, T]:
     """Check and convert a function's arguments by their annotations."""
     signature = inspect.signature(function)
-    validated: Callable[..., T] = validate_call(function, config=ConfigDict(arbitrary_types_allowed=True))
+    validated: Callable[..., T] = validate_call(config=ConfigDict(arbitrary_types_allowed=True))(function)
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
