@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .trainer.config import MultiAdvConfig
     from .trainer.trainer import MultiAdvTrainer
 
+__version__ = "0.1.0"
 __all__ = ["MultiAdvConfig", "MultiAdvTrainer", "compute_advantages", "explain_advantages", "rewards"]
 
 _HOMES = {

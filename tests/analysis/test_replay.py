@@ -11,12 +11,12 @@ import torch
 
 from trl_multiadv import explain_advantages, reward_log
 from trl_multiadv.analysis.replay import blocks
-from trl_multiadv.analysis.replay.report import WITHIN_GROUP
 from trl_multiadv.cli import main
 from trl_multiadv.estimators.diagnostics import diagnose
 from trl_multiadv.estimators.explain import concatenate
 from trl_multiadv.estimators.registry import ESTIMATORS
 
+WITHIN_GROUP = ("reward_sum", "advantage_sum", "dvao", "rloo", "dr_grpo")
 CSV = "group,correct,length\na,1,12.5\na,0,1040.25\na,0,-3.5\nb,1,1.125\nb,1,\nc,0,7\nc,1,8.75\n"
 SEMICOLONS = CSV.replace(",", ";").replace(".", ",")
 

@@ -44,15 +44,27 @@ def test_files_that_must_not_move_stop_the_run(tmp_path, names, message):
     assert files(tmp_path) == sorted(names)
 
 
-def test_a_folder_in_use_is_refused_until_its_run_ends(tmp_path):
-    code = "import fcntl, sys; fcntl.lockf(f := open(sys.argv[1], 'a'), fcntl.LOCK_EX); print(); sys.stdin.read()"
+HOLDER = """
+import os, pathlib, sys
+from trl_multiadv.recipe.folder import exclusive
+with exclusive(pathlib.Path(sys.argv[1])):
+    if os.fork() == 0:
+        print()
+    sys.stdin.read()
+    os._exit(0)
+"""
+
+
+def test_a_folder_in_use_is_refused_until_its_run_ends_even_if_a_worker_lives_on(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-uc", code, tmp_path / ".lock"], **pipes) as other:
+    with subprocess.Popen([sys.executable, "-uc", HOLDER, tmp_path], **pipes) as other:
         other.stdout.readline()
         with pytest.raises(ValueError, match="Another run"), exclusive(tmp_path):
             pass
-    with exclusive(tmp_path):
-        pass
+        other.kill()
+        other.wait()
+        with exclusive(tmp_path):
+            pass
 
 
 def test_credentials_are_not_recorded():

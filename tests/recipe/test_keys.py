@@ -1,5 +1,6 @@
 import pytest
 
+from trl_multiadv import MultiAdvConfig
 from trl_multiadv.recipe.keys import check_settings, parse_flags
 from trl_multiadv.recipe.loading import read_settings
 
@@ -24,6 +25,8 @@ def settings_of(tmp_path, text, overrides=None):
         ("lora_target_modules", "all-linear", ["all-linear"]),
         ("reward_weights", "[1, 5e-1]", [1.0, 0.5]),
         ("estimator_kwargs", "{eps: 1e-4}", {"eps": 0.0001}),
+        ("rewards", "{use: citations}", [{"use": "citations"}]),
+        ("max_grad_norm", "inf", float("inf")),
         ("prompt_template", "Solve {question}", "Solve {question}"),
     ],
 )
@@ -93,3 +96,12 @@ def test_every_loss_is_accepted(loss):
 
 def test_both_names_of_checkpointing_set_one_key():
     assert check_settings({"gradient_checkpointing": False}) == parse_flags(["--activation_checkpointing", "false"])
+
+
+def test_the_losses_are_those_of_the_installed_trl(monkeypatch):
+    about = {"help": "Supported values are: `'grpo'`: one way. `'newpo'`: needs `level='sequence'`."}
+    monkeypatch.setattr(MultiAdvConfig.__dataclass_fields__["loss_type"], "metadata", about)
+    assert check_settings({"loss_type": "newpo"}) == {"loss_type": "newpo"}
+    for loss in ("vespo", "sequence"):
+        with pytest.raises(ValueError, match=r"Choose from: grpo, pacs, rover\."):
+            check_settings({"loss_type": loss})

@@ -18,7 +18,7 @@ def test_a_reward_entry_fills_the_config(tmp_path):
     settings, base = read_settings(write_recipe(tmp_path, "m", rewards=rewards, estimator_kwargs={"eps": 1e-4}))
     assert loading._reward_settings(settings, loading.build_rewards(rewards, base)) == {
         "reward_weights": [1.0, 0.5],
-        "estimator_kwargs": {"eps": 1e-4, "scale": ["none", "group"]},
+        "estimator_kwargs": {"eps": 1e-4, "scale": ["none", None]},
         "reward_schedules": {"digits": schedule},
         "reward_noise": {"vowels": noise},
     }

@@ -8,6 +8,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..names import suggest
@@ -20,6 +21,7 @@ Series = dict[str, list[pd.DataFrame]]
 # Okabe and Ito's colours stay apart under colour blindness.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": cycler(color=_COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "grid.alpha": 0.25,
@@ -70,7 +72,7 @@ def _reward_curves(figure: Figure, series: Series, rewards: list[str]) -> str:
             if len(seeds := _across_seeds(tables, reward)):
                 (handles[label],) = axes.plot(seeds.mean(axis=1), **_line(index, len(seeds)))
                 axes.fill_between(
-                    seeds.index, seeds.min(axis=1), seeds.max(axis=1), color=_colour(index), alpha=0.15, lw=0
+                    seeds.index, seeds.min(axis=1), seeds.max(axis=1), color=f"C{index}", alpha=0.15, lw=0
                 )
         axes.grid()
     figure.axes[0].set_ylabel("mean reward in training")
@@ -81,7 +83,7 @@ def _reward_curves(figure: Figure, series: Series, rewards: list[str]) -> str:
 
 
 def _reward_shares(figure: Figure, series: Series, rewards: list[str]) -> str:
-    colours = [_colour(index) for index in range(len(rewards))]
+    colours = [f"C{index}" for index in range(len(rewards))]
     for axes, tables in zip(
         _panels(figure, [_counted(label, series) for label in series]), series.values(), strict=True
     ):
@@ -110,7 +112,7 @@ def _trade_off(figure: Figure, series: Series, rewards: list[str]) -> str:
         paths = [path for curve in tables if len(path := curve.reindex(columns=rewards).dropna())]
         if not paths:
             raise ValueError(f"{label} has no step with both {rewards[0]!r} and {rewards[1]!r}.")
-        mean, colour = pd.concat(paths).groupby(level=0).mean().to_numpy(), _colour(index)
+        mean, colour = pd.concat(paths).groupby(level=0).mean().to_numpy(), f"C{index}"
         (handles[_counted(label, series)],) = axes.plot(*mean.T, alpha=0.7, **_line(index, len(mean)))
         axes.plot(*mean[0], "o", color=colour, markerfacecolor="white", markersize=8)
         axes.plot(*mean[-1], "o", color=colour, markersize=8)
@@ -152,13 +154,9 @@ def _across_seeds(tables: list[pd.DataFrame], reward: str) -> pd.DataFrame:
     return pd.DataFrame({seed: curve[reward] for seed, curve in enumerate(tables) if reward in curve}).dropna(how="all")
 
 
-def _colour(index: int) -> str:
-    return _COLOURS[index % len(_COLOURS)]
-
-
 def _line(index: int, points: int) -> dict[str, Any]:
     style = ("-", "--", ":")[index // len(_COLOURS) % 3]
-    return {"color": _colour(index), "linestyle": style, "marker": "o" if points == 1 else None}
+    return {"color": f"C{index}", "linestyle": style, "marker": "o" if points == 1 else None}
 
 
 def _counted(label: str, series: Series) -> str:

@@ -11,8 +11,9 @@ RESULTS_FILE = "results.json"
 COMPARISON_FILE = "comparison.json"
 
 
-def write_record(path: Path, content: dict[str, Any]) -> None:
-    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False)
+def write_record(path: Path, content: dict[str, Any]) -> dict[str, Any]:
+    content = {"format_version": FORMAT_VERSION, **content}
+    text = json.dumps(content, indent=2, allow_nan=False)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with partial.open("w", encoding="utf-8") as file:
@@ -22,6 +23,7 @@ def write_record(path: Path, content: dict[str, Any]) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    return content
 
 
 def read_record(path: Path, *required: str) -> dict[str, Any] | None:

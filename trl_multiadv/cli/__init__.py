@@ -5,8 +5,8 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.metadata import version
 
+from .. import __version__
 from .output import printable
 
 COMMANDS = {
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand and return the exit status: 0, or 2 with one message for input that cannot be used."""
     argv = sys.argv[1:] if argv is None else list(argv)
     parser = argparse.ArgumentParser(prog="trl-multiadv", description="GRPO with several rewards.", allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=version("trl-multiadv"))
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

@@ -4,8 +4,9 @@ import argparse
 import re
 from typing import Any
 
-from .output import print_json, print_table, printable
-from .recipe_options import add_recipe_arguments, interval, leave_process_group, read_overrides, results_only_on_stdout
+from .. import recipe
+from .output import print_table, printable
+from .recipe_options import add_recipe_arguments, interval, run_with_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,16 +34,9 @@ def run(arguments: argparse.Namespace) -> None:
     per_estimator: dict[str, dict[str, str]] = {}
     for name, key, value in arguments.set:
         per_estimator.setdefault(name, {})[key] = value
-    estimators, seeds = _split(arguments.estimators), _split(arguments.seeds)
-    with results_only_on_stdout():
-        overrides = read_overrides(arguments)
-        from ..recipe import compare_recipe
-
-        summary = compare_recipe(
-            arguments.config, estimators, seeds, overrides, per_estimator=per_estimator, quiet=arguments.quiet
-        )
-    if leave_process_group():
-        (print_json if arguments.json else _print_summary)(summary)
+    plan = arguments.config, _split(arguments.estimators), _split(arguments.seeds)
+    options = {"per_estimator": per_estimator, "quiet": arguments.quiet}
+    run_with_flags(arguments, lambda keys: recipe.compare_recipe(*plan, keys, **options), _print_summary)
 
 
 def _print_summary(summary: dict[str, Any]) -> None:

@@ -2,10 +2,12 @@
 
 import argparse
 import math
+from contextlib import suppress
 from typing import Any
 
-from .output import print_json, print_table
-from .recipe_options import add_recipe_arguments, interval, leave_process_group, read_overrides, results_only_on_stdout
+from .. import recipe
+from .output import print_table
+from .recipe_options import add_recipe_arguments, interval, run_with_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,14 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with results_only_on_stdout():
-        overrides = read_overrides(arguments)
-        from ..recipe import evaluate_recipe
-
-        thresholds = dict(arguments.pass_threshold)
-        report = evaluate_recipe(arguments.config, overrides, model=arguments.model, pass_thresholds=thresholds)
-    if leave_process_group():
-        (print_json if arguments.json else _print_report)(report)
+    options = {"model": arguments.model, "pass_thresholds": dict(arguments.pass_threshold)}
+    run_with_flags(arguments, lambda keys: recipe.evaluate_recipe(arguments.config, keys, **options), _print_report)
 
 
 def _print_report(report: dict[str, Any]) -> None:
@@ -73,9 +69,7 @@ def _print_report(report: dict[str, Any]) -> None:
 
 def _threshold(text: str) -> tuple[str, float]:
     name, _, value = text.rpartition("=")
-    try:
+    with suppress(ValueError):
         if name and math.isfinite(float(value)):
             return name, float(value)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text!r} must read REWARD=VALUE, such as accuracy=3")

@@ -2,11 +2,14 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 
 from ..recipe.files import bundled_recipes, find_recipe, read_recipe
+from .output import print_json
+
+Json = dict[str, Any]
 
 
 def add_recipe_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
@@ -22,31 +25,19 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, *, required: bool = Tr
     parser.set_defaults(recipe_flags=[])
 
 
-def read_overrides(arguments: argparse.Namespace) -> dict[str, Any]:
+def run_with_flags(arguments: argparse.Namespace, work: Callable[[Json], Json], show: Callable[[Json], None]) -> None:
+    """Give `work` the recipe keys among the flags, and print its result once, however many processes there are."""
     if arguments.config and (path := find_recipe(arguments.config)).is_file():
         read_recipe(path)  # A wrong name or broken YAML need not wait for TRL to load.
-    from ..recipe.keys import parse_flags
+    with redirect_stdout(sys.stderr):  # Whatever libraries and reward functions print is not the result.
+        from ..recipe import keys, processes
 
-    return parse_flags(arguments.recipe_flags)
-
-
-@contextmanager
-def results_only_on_stdout() -> Iterator[None]:
-    """Send whatever libraries and reward functions print to standard error."""
-    with redirect_stdout(sys.stderr):
-        yield
-
-
-def leave_process_group() -> bool:
-    """End this process's part in a distributed launch, and say whether it is the one that prints."""
-    import torch.distributed as distributed
-
-    from ..recipe.processes import is_main_process
-
-    prints = is_main_process()
-    if distributed.is_available() and distributed.is_initialized():
-        distributed.destroy_process_group()
-    return prints
+        result = work(keys.parse_flags(arguments.recipe_flags))
+    prints = processes.is_main_process()
+    if processes.is_distributed():
+        processes.distributed.destroy_process_group()
+    if prints:
+        (print_json if arguments.json else show)(result)
 
 
 def interval(figure: dict[str, Any] | None, *, signed: bool = False) -> str:

@@ -3,8 +3,9 @@
 import argparse
 from typing import Any
 
-from .output import print_json, print_table, printable
-from .recipe_options import add_recipe_arguments, interval, leave_process_group, read_overrides, results_only_on_stdout
+from .. import recipe
+from .output import print_table, printable
+from .recipe_options import add_recipe_arguments, interval, run_with_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,16 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with results_only_on_stdout():
-        overrides = read_overrides(arguments)
-        from ..recipe import run_recipe
+    run_with_flags(arguments, lambda overrides: recipe.run_recipe(arguments.config, overrides), _print_results)
 
-        results = run_recipe(arguments.config, overrides)
-    if not leave_process_group():
-        return
-    if arguments.json:
-        print_json(results)
-        return
+
+def _print_results(results: dict[str, Any]) -> None:
     if results["held_out"]:
         _print_figures(results)
     print(f"\n{results['steps']} steps in {results['seconds']:.0f} s.", end=" ")

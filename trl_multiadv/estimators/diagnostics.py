@@ -29,46 +29,59 @@ class Diagnosis:
     """
 
     no_signal: Tensor
+    mean: Tensor
     constant: Tensor
     missing: Tensor
     spread: Tensor
     correlation: Tensor
-    share: Tensor | None
-    opposes: Tensor | None
-    effective_weight: Tensor | None
-    shrinkage: Tensor | None
+    share: Tensor | None = None
+    opposes: Tensor | None = None
+    effective_weight: Tensor | None = None
+    shrinkage: Tensor | None = None
+
+
+class Tally:
+    """The figures of a `Diagnosis` that are ratios of sums, so that groups can be counted a part at a time."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, Tensor] = {}  # The numerator and the denominator of each figure.
+
+    def add_rewards(self, rewards: Tensor, real: Tensor) -> None:
+        group = Moments(rewards.flatten(0, -3).double(), GROUP, ddof=1)
+        terms = (group.count, group.mean * group.count, group.count > 0, group.varies, group.std)
+        present, total, scored, varying, spread = (term.double().sum((0, 1)) for term in terms)
+        rows = real.sum()
+        self._add(mean=(total, present), spread=(spread, varying))
+        self._add(constant=(scored - varying, scored), missing=(rows - present, rows))
+
+    def add_advantages(self, advantages: Tensor, contributions: Tensor | None, real: Tensor) -> None:
+        groups = real.any(-1)
+        self._add(no_signal=(((advantages == 0).all(-1) & groups).sum(), groups.sum()))
+        if contributions is not None:
+            rows = tuple(range(advantages.ndim))
+            sizes = contributions.double().abs().sum(rows)
+            agreement = signs(contributions.double().mT).mT * signs(advantages).unsqueeze(-1)
+            self._add(
+                share=(sizes, sizes.sum()), opposes=((-agreement).clamp(min=0).sum(rows), agreement.abs().sum(rows))
+            )
+
+    def figures(self) -> dict[str, Tensor]:
+        return {name: part / whole for name, (part, whole) in self.sums.items()}
+
+    def _add(self, **ratios: tuple[Tensor, Tensor]) -> None:
+        for name, pair in ratios.items():
+            self.sums[name] = torch.stack(torch.broadcast_tensors(*pair)).double() + self.sums.get(name, 0)
 
 
 def diagnose(explanation: Explanation, real: Tensor | None = None) -> Diagnosis:
     """Summarise all groups. `real`, shaped like the advantages, is False for completions that are only padding."""
-    rewards = explanation.rewards.flatten(0, -3).double()
-    advantages = explanation.advantages.flatten(0, -2)
-    real = torch.ones_like(advantages, dtype=torch.bool) if real is None else real.flatten(0, -2)
-    group = Moments(rewards, GROUP, ddof=1)
-    varying = group.varies.sum((0, 1)).double()
-
-    share = opposes = None
-    if explanation.contributions is not None:
-        contributions = explanation.contributions.flatten(0, -3).double()
-        sizes = contributions.abs().sum((0, 1))
-        share = sizes / sizes.sum()
-        agreement = signs(contributions.mT).mT * signs(advantages).unsqueeze(-1)
-        opposes = (agreement < 0).sum((0, 1)).double() / (agreement != 0).sum((0, 1))
-
-    def mean(per_group: Tensor | None) -> Tensor | None:
-        return None if per_group is None else per_group.flatten(0, -2).double().nanmean(0)
-
-    return Diagnosis(
-        no_signal=(advantages == 0).all(-1)[real.any(-1)].double().mean(),
-        constant=1 - varying / (group.count > 0).sum((0, 1)),
-        missing=rewards[real].isnan().double().mean(0),
-        spread=group.std.sum((0, 1)) / varying,
-        correlation=_correlation(rewards),
-        share=share,
-        opposes=opposes,
-        effective_weight=mean(explanation.effective_weights),
-        shrinkage=mean(explanation.shrinkage),
-    )
+    real = torch.ones_like(explanation.advantages, dtype=torch.bool) if real is None else real
+    tally = Tally()
+    tally.add_rewards(explanation.rewards, real)
+    tally.add_advantages(explanation.advantages, explanation.contributions, real)
+    per_group = {"effective_weight": explanation.effective_weights, "shrinkage": explanation.shrinkage}
+    means = {name: each.flatten(0, -2).double().nanmean(0) for name, each in per_group.items() if each is not None}
+    return Diagnosis(**tally.figures(), **means, correlation=_correlation(explanation.rewards.flatten(0, -3).double()))
 
 
 def signs(values: Tensor) -> Tensor:

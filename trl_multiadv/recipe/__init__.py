@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .comparing import compare_recipe
-    from .evaluating import evaluate_recipe
-    from .training import run_recipe
+    from .compare import compare_recipe
+    from .evaluate import evaluate_recipe
+    from .train import run_recipe
 
 __all__ = ["compare_recipe", "evaluate_recipe", "run_recipe"]
 
-_HOMES = {"compare_recipe": ".comparing", "evaluate_recipe": ".evaluating", "run_recipe": ".training"}
+_HOMES = {"compare_recipe": ".compare", "evaluate_recipe": ".evaluate", "run_recipe": ".train"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,13 +1,15 @@
 """Prepare a run's folder so that nothing in it is overwritten."""
 
-import fcntl
+import math
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from .. import reward_log
 from ..analysis.records import RESULTS_FILE, RUN_FILE
@@ -48,13 +50,13 @@ def exclusive(folder: Path) -> Iterator[None]:
             if folder.exists() and not folder.is_dir():
                 raise ValueError(f"output_dir {folder} is a file.")
             folder.mkdir(parents=True, exist_ok=True)
-            file = held.enter_context((folder / ".lock").open("a"))
-            with suppress(OSError):  # Some network file systems have no locks.
-                try:
-                    # Unlike flock, this lock is not inherited by workers that may outlive the run.
-                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except (BlockingIOError, PermissionError):
-                    raise ValueError(f"Another run is writing to {folder}. Choose another output_dir.") from None
+            try:
+                # A lock made of a marker file would outlive a killed run.
+                held.enter_context(FileLock(folder / ".lock", blocking=False, fallback_to_soft=False))
+            except Timeout:
+                raise ValueError(f"Another run is writing to {folder}. Choose another output_dir.") from None
+            except OSError:
+                pass  # Some network file systems have no locks.
 
         on_main_process(lock)
         yield
@@ -95,9 +97,7 @@ def recordable(value: Any) -> Any:
         return {str(key): recordable(item) for key, item in value.items() if not _SECRET.search(str(key))}
     if isinstance(value, list | tuple):
         return [recordable(item) for item in value]
-    if isinstance(value, float):
-        return value if abs(value) < float("inf") else str(value)
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     return getattr(value, "__qualname__", None) or str(value)
 

@@ -1,20 +1,24 @@
 """The keys of a recipe: TRL's, the data's and our own. Each is also a flag."""
 
 import argparse
-import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from enum import EnumType
 from functools import cache
-from typing import Any, get_type_hints
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from trl import GRPOConfig, ModelConfig, TrlParser
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from trl import ModelConfig, TrlParser
 
 from ..data.loading import DataArguments
 from ..names import suggest
 from ..trainer.config import MultiAdvConfig
 from ..trainer.objectives.checks import OBJECTIVES
-from .values import choose, convert
+from ..validation import Number, Whole
+from .files import parse_yaml
 
 
 @dataclass
@@ -33,52 +37,47 @@ class RecipeArguments:
 
 
 SECTIONS = (RecipeArguments, DataArguments, ModelConfig, MultiAdvConfig)
+_FIELDS = {item.name: item for section in SECTIONS for item in fields(section) if item.init}
 
-# These take more than their annotations say.
-_TYPES = {"resume_from_checkpoint": bool | str | None, "fsdp": bool | str | list[str] | None}
+_COUNTS = (
+    "generation_batch_size gradient_accumulation_steps lora_r max_completion_length num_generations "
+    "num_generations_eval num_iterations per_device_eval_batch_size per_device_train_batch_size steps_per_generation"
+)
+# TRL checks these only once the model has loaded, at the first step, or never.
+_NARROWER: dict[str, Any] = {
+    **dict.fromkeys(_COUNTS.split(), Annotated[Whole, Field(gt=0)]),
+    **dict.fromkeys(["num_train_epochs", "repetition_penalty", "temperature"], Annotated[Number, Field(gt=0)]),
+    **dict.fromkeys(["beta", "learning_rate", "weight_decay"], Annotated[Number, Field(ge=0)]),
+    **dict.fromkeys(["lora_dropout", "top_p"], Annotated[Number, Field(ge=0, le=1)]),
+    "seed": Annotated[Whole, Field(ge=0, lt=2**32)],
+    "importance_sampling_level": Literal["token", "sequence"],
+    "vllm_mode": Literal["colocate", "server"],
+    "vllm_importance_sampling_mode": Literal["token_truncate", "token_mask", "sequence_truncate", "sequence_mask"],
+}
+_WIDER = {"resume_from_checkpoint": bool | str | None, "fsdp": bool | str | list[str] | None}
+_LOSSES = ("grpo", "dr_grpo", "dapo", "bnpo", "cispo", "sapo", "luspo", "vespo")
 
-# TRL looks at these only once the model has loaded, or at the first step.
-_CHOICES = {
-    # TRL keeps no list of its losses, but each release quotes them all in the help text.
-    "loss_type": [
-        *dict.fromkeys(
-            re.findall(r"'(\w+)'`?(?: \(default\))?:", GRPOConfig.__dataclass_fields__["loss_type"].metadata["help"])
-        ),
-        *OBJECTIVES,
-    ],
-    "importance_sampling_level": ["token", "sequence"],
-    "vllm_mode": ["colocate", "server"],
-    "vllm_importance_sampling_mode": ["token_truncate", "token_mask", "sequence_truncate", "sequence_mask"],
-}
-_POSITIVE = {
-    "generation_batch_size",
-    "gradient_accumulation_steps",
-    "lora_r",
-    "max_completion_length",
-    "num_generations",
-    "num_generations_eval",
-    "num_iterations",
-    "num_train_epochs",
-    "per_device_eval_batch_size",
-    "per_device_train_batch_size",
-    "repetition_penalty",
-    "steps_per_generation",
-    "temperature",
-}
-_RANGES = {
-    "beta": (0, math.inf),
-    "learning_rate": (0, math.inf),
-    "lora_dropout": (0, 1),
-    "seed": (0, 2**32 - 1),
-    "top_p": (0, 1),
-    "weight_decay": (0, math.inf),
+# What a recipe can write, in the order tried. Anything typed is also valid text, and lone text makes a list.
+_KINDS = (bool, int, float, dict, Mapping, Literal, str, list)
+_READ_AS = {int: Whole, float: Number | Annotated[float, Field(ge=float("inf"))], list[float]: list[Number]}
+# By the start of pydantic's name for an error.
+_WANTED = {
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a number",
+    "dict": "a mapping",
+    "string": "text",
+    "list": "a list",
+    "greater_than_equal": "{ge} or more",
+    "greater_than": "above {gt}",
+    "less_than_equal": "{le} or less",
+    "less_than": "below {lt}",
 }
 
 # transformers renamed these. Either spelling sets the one that the installed release reads.
-_RENAMED = {
-    "gradient_checkpointing": "activation_checkpointing",
-    "gradient_checkpointing_kwargs": "activation_checkpointing_kwargs",
-}
+_RENAMED = [(f"gradient_checkpointing{end}", f"activation_checkpointing{end}") for end in ("", "_kwargs")]
+_INSTALLED_NAME = {name: new if new in _FIELDS else old for old, new in _RENAMED for name in (old, new)}
 
 
 def check_settings(values: Mapping[str, Any], places: Mapping[str, str] | None = None) -> dict[str, Any]:
@@ -86,7 +85,7 @@ def check_settings(values: Mapping[str, Any], places: Mapping[str, str] | None =
     settings: dict[str, Any] = {}
     faults = []
     for written, value in values.items():
-        key = _installed_name(written)
+        key = _INSTALLED_NAME.get(written, written)
         try:
             if key in settings:
                 raise ValueError(f"is another name for {key!r}, which is also set")
@@ -105,9 +104,9 @@ def parse_flags(flags: Sequence[str]) -> dict[str, Any]:
     for action in parser._actions:
         # `check_settings` converts and checks, so that a flag and a key mean the same.
         action.default, action.type, action.choices = argparse.SUPPRESS, None, None
-        if action.dest == "resume_from_checkpoint" or _schema().get(action.dest, [None])[0] == bool | None:
+        if action.dest == "resume_from_checkpoint" or _schema().get(action.dest) == bool | None:
             action.nargs, action.const = ("?", True) if action.nargs != 0 else (0, action.const)
-    for name in {*_RENAMED.values()} - {*_schema()}:
+    for name in _INSTALLED_NAME.keys() - _FIELDS.keys():
         parser.add_argument(f"--{name}", nargs="?", const=True, default=argparse.SUPPRESS)
     try:
         given, unknown = parser.parse_known_args(list(flags))
@@ -133,37 +132,54 @@ def build_section(section: type, settings: Mapping[str, Any]) -> Any:
 
 
 @cache
-def _schema() -> dict[str, tuple[Any, list[Any]]]:
-    """Each key's type, and its choices if it has a fixed set."""
-    return {
-        item.name: (
-            _TYPES.get(item.name, hints[item.name]),
-            list(item.metadata.get("choices") or _CHOICES.get(item.name, [])),
-        )
-        for section in SECTIONS
-        for hints in [get_type_hints(section)]
-        for item in fields(section)
-        if item.init
-    }
-
-
-def _installed_name(key: str) -> str:
-    for old, new in _RENAMED.items():
-        if key in (old, new):
-            return new if new in _schema() else old
-    return key
+def _schema() -> dict[str, Any]:
+    """Each key's annotation."""
+    hints = {key: hint for section in SECTIONS for key, hint in get_type_hints(section).items()}
+    return {key: _WIDER.get(key, hints[key]) for key in _FIELDS}
 
 
 def _check(key: str, value: Any) -> Any:
+    """`value` as plain data of the key's type. A ValueError's message continues a sentence about the key."""
     if key not in _schema():
         raise ValueError(f"is not a recipe key. {suggest(key, _schema())}".rstrip(". "))
-    annotation, choices = _schema()[key]
-    value = convert(value, annotation)
-    if value is None:
+    members = get_args(_schema()[key]) if get_origin(_schema()[key]) in (Union, UnionType) else [_schema()[key]]
+    kinds = {get_origin(member) or member: member for member in members}
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    # "none" is a real value of some text keys, such as report_to.
+    if NoneType in kinds and (value is None or str(value).lower() in ("null", "null" if str in kinds else "none")):
         return None
-    if key in _POSITIVE and not 0 < value < math.inf:
-        raise ValueError(f"must be above 0, but is {value}")
-    if key in _RANGES and not (_RANGES[key][0] <= value <= _RANGES[key][1] and math.isfinite(value)):
-        low, high = _RANGES[key]
-        raise ValueError(f"must be {f'{low} or more' if high == math.inf else f'from {low} to {high}'}, but is {value}")
-    return choose(value, choices) if choices else value
+    brackets = "{" * bool({dict, Mapping, list[dict]} & {*kinds, *members}) + "[" * (list in kinds)
+    if isinstance(value, str) and value.lstrip().startswith(tuple(brackets)):
+        value = parse_yaml(value)
+    if list in kinds and str not in kinds and not isinstance(value, list | tuple | None):
+        value = [value]
+
+    types = _narrowed(key, value, members) or [_READ_AS.get(kinds[k], kinds[k]) for k in _KINDS if k in kinds]
+    if not types:
+        raise ValueError("takes a Python object, so a recipe cannot set it")
+    errors = []
+    for each in types:
+        try:
+            adapter = TypeAdapter(each, config=ConfigDict(coerce_numbers_to_str=True, use_enum_values=True))
+            return adapter.validate_python(value)
+        except ValidationError as error:
+            errors.append(error.errors()[0])
+    found, context = errors[-1]["input"] if isinstance(value, list) else value, errors[-1].get("ctx", {})
+    if "expected" in context:
+        choices = re.findall("'([^']*)'", context["expected"])
+        raise ValueError(f"cannot be {found!r}. {suggest(found, choices)}".rstrip(". "))
+    wanted = [next((_WANTED[start] for start in _WANTED if each["type"].startswith(start)), "valid") for each in errors]
+    shown = "empty" if found is None else repr(found)
+    raise ValueError(f"must be {' or '.join(dict.fromkeys(wanted)).format_map(context)}, but is {shown}")
+
+
+def _narrowed(key: str, value: object, members: Sequence[object]) -> list[Any]:
+    """The key's type, where that is a range or a choice of names."""
+    choices = _FIELDS[key].metadata.get("choices")
+    if key == "loss_type":
+        # Releases of TRL differ in their losses and keep no list of them, but each quotes its own in the help text.
+        text = _FIELDS[key].metadata["help"].replace("`", "")
+        choices = [loss for loss in (*_LOSSES, str(value)) if f" '{loss}'" in text] + list(OBJECTIVES)
+    if choices:
+        return [Literal[tuple(choices)]]
+    return [_NARROWER[key]] if key in _NARROWER else [member for member in members if isinstance(member, EnumType)]

@@ -12,7 +12,6 @@ from transformers import AutoConfig, AutoTokenizer, set_seed
 from trl import ModelConfig, get_peft_config, get_quantization_config
 
 from ..data.loading import DataArguments, load_splits
-from ..estimators.registry import DEFAULT_ESTIMATOR, resolve_estimator
 from ..rewards.spec import RecipeReward, build_rewards
 from ..trainer.checks import check_setup
 from ..trainer.config import MultiAdvConfig
@@ -138,6 +137,10 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
         **(args.model_init_kwargs or {}),
     }
     setup = check_setup(args, [reward.name for reward in rewards])
+    if any(reward.scale is not None for reward in rewards):
+        # Checkpoints and trackers record the scales that apply, where the entries left some open.
+        scales = values["estimator_kwargs"]["scale"]
+        scales[:] = [scale or "group" for scale in setup.estimator.keywords.get("scale", scales)]
     method = args.loss_type if args.loss_type in OBJECTIVES else setup.estimator.name
     options, data = build_section(RecipeArguments, values), build_section(DataArguments, values)
     return Recipe(dict(settings), base, options, data, model, args, rewards, method)
@@ -166,9 +169,7 @@ def _reward_settings(settings: Mapping[str, Any], rewards: list[RecipeReward]) -
 
     if any(reward.scale is not None for reward in rewards):
         options = mapping("estimator_kwargs")
-        estimator = resolve_estimator(settings.get("estimator") or DEFAULT_ESTIMATOR)
-        default = options.get("scale", estimator.keywords.get("scale", "group"))
-        if not isinstance(default, str):
+        if not isinstance(default := options.get("scale"), str | None):
             raise ValueError("Scales are given per reward both in the entries and in estimator_kwargs. Keep one.")
         scales = [default if reward.scale is None else reward.scale for reward in rewards]
         values["estimator_kwargs"] = {**options, "scale": scales}

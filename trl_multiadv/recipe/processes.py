@@ -8,9 +8,17 @@ import torch.distributed as distributed
 T = TypeVar("T")
 
 
+def is_distributed() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+def is_main_process() -> bool:
+    return not is_distributed() or distributed.get_rank() == 0
+
+
 def on_main_process(action: Callable[[], T]) -> T:
     """Run `action` on rank 0. Every process gets its result, or its error."""
-    if not (distributed.is_available() and distributed.is_initialized()):
+    if not is_distributed():
         return action()
     outcome: list[Any] = [None, None]
     if distributed.get_rank() == 0:
@@ -22,7 +30,3 @@ def on_main_process(action: Callable[[], T]) -> T:
     if outcome[1] is not None:
         raise outcome[1]
     return outcome[0]
-
-
-def is_main_process() -> bool:
-    return not (distributed.is_available() and distributed.is_initialized()) or distributed.get_rank() == 0

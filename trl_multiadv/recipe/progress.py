@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tqdm import tqdm
-from transformers import PrinterCallback, ProgressCallback, TrainerCallback
+from transformers import TrainerCallback
 from transformers.utils import logging
 
 from ..analysis.text import printable
@@ -28,21 +28,15 @@ def library_bars(*, hidden: bool) -> Iterator[None]:
         yield
 
 
-def replace_progress(trainer: Any, *, quiet: bool) -> None:
-    trainer.remove_callback(PrinterCallback)
-    trainer.remove_callback(ProgressCallback)
-    if not quiet:
-        trainer.add_callback(_Progress(trainer.reward_func_names))
-
-
-class _Progress(TrainerCallback):
+class Progress(TrainerCallback):
     def __init__(self, names: list[str]) -> None:
         self.labels = {f"rewards/{name}/mean": name for name in names} | {"completions/mean_length": "tokens"}
         self.bar: tqdm | None = None
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        hidden = args.disable_tqdm or not state.is_world_process_zero
-        self.bar = tqdm(total=state.max_steps, initial=state.global_step, desc="Training", leave=False, disable=hidden)
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # Opened here, and not as training begins, so that it follows the bars of the held-out scoring.
+        if self.bar is None and not args.disable_tqdm and state.is_world_process_zero:
+            self.bar = tqdm(total=state.max_steps, initial=state.global_step, desc="Training", leave=False)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.bar is not None:

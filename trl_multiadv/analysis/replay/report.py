@@ -11,15 +11,12 @@ from torch import Tensor
 
 from trl_multiadv.analysis.replay.blocks import Block, blocks, is_lopsided
 from trl_multiadv.analysis.replay.recorded import Recorded
-from trl_multiadv.estimators.diagnostics import signs
+from trl_multiadv.estimators.diagnostics import Tally, signs
 from trl_multiadv.estimators.explain import explain
 from trl_multiadv.estimators.registry import ESTIMATORS, Estimator, resolve_estimator
-from trl_multiadv.estimators.stats import GROUP, Moments
 
 FORMAT_VERSION = 1
 
-# These give a group the same advantages whatever else is in its batch.
-WITHIN_GROUP = ("reward_sum", "advantage_sum", "dvao", "rloo", "dr_grpo")
 _PATTERN_DECIMALS = 3
 
 
@@ -42,8 +39,8 @@ def replay(
     mean_weights = table.mean(0)
 
     if is_lopsided(recorded):
-        skipped = [name for name in estimators if name not in WITHIN_GROUP]
-        estimators = {name: each for name, each in estimators.items() if name in WITHIN_GROUP}
+        skipped = [name for name, each in estimators.items() if each.method.batch_wide]
+        estimators = {name: each for name, each in estimators.items() if name not in skipped}
         problem = (
             f"One group has {recorded.group_sizes.max()} completions, far more than the others of its batch, which is "
             f"too uneven for {', '.join(skipped)}. Check the groups, or give that one a step of its own."
@@ -54,32 +51,40 @@ def replay(
         table = table.repeat(recorded.batch_sizes, axis=0)
         recorded = replace(recorded, batch_sizes=np.ones_like(recorded.group_sizes))
 
-    rewards = _RewardTally(len(recorded.names))
-    tallies = {name: _EstimatorTally(each, len(recorded.names)) for name, each in estimators.items()}
+    rewards, tallies = Tally(), {name: Tally() for name in estimators}
+    patterns: dict[str, list[np.ndarray]] = {name: [] for name in estimators}
     opposite = {name: dict.fromkeys(estimators, 0) for name in estimators}
     for block in blocks(recorded, table):
-        rewards.add(block)
-        directions = {name: tally.add(block) for name, tally in tallies.items()}
+        rewards.add_rewards(block.rewards, block.real)
+        directions = {}
+        for name, estimator in estimators.items():
+            advantages, contributions = _run(estimator, block)
+            tallies[name].add_advantages(advantages, contributions, block.real)
+            directions[name] = signs(advantages).to(torch.int8).numpy()
+            # GDPO's paper counts patterns before the batch step, which only rescales.
+            if estimator.method.whitens:
+                advantages, _ = _run(resolve_estimator("advantage_sum"), block)
+            patterns[name].append(_patterns(advantages.numpy(), block.real.numpy()))
         for first, second in combinations(estimators, 2):
             opposite[first][second] += int(np.count_nonzero(directions[first] * directions[second] < 0))
             opposite[second][first] = opposite[first][second]
 
     def by_reward(figures: Mapping[str, Any]) -> dict[str, dict[str, float | None]]:
         return {
-            name: {key: _rounded(values[index]) for key, values in figures.items()}
+            name: {key: _rounded(values[index]) for key, values in figures.items() if values.ndim}
             for index, name in enumerate(recorded.names)
         }
 
     report = {
         "format_version": FORMAT_VERSION,
         **counts,
-        "rewards": by_reward({"weight": mean_weights, **rewards.figures(counts["completions"])}),
+        "rewards": by_reward({"weight": mean_weights, **rewards.figures()}),
         "estimators": {
             name: {
                 "rewards": by_reward(tally.figures()),
-                "no_signal_groups": tally.silent,
-                "no_signal_share": _rounded(tally.silent / counts["groups"]),
-                "distinct_patterns": len(np.unique(np.concatenate(tally.patterns))),
+                "no_signal_groups": int(tally.sums["no_signal"][0]),
+                "no_signal_share": _rounded(tally.figures()["no_signal"]),
+                "distinct_patterns": len(np.unique(np.concatenate(patterns[name]))),
                 "sign_disagreement": {
                     other: _rounded(count / counts["completions"])
                     for other, count in opposite[name].items()
@@ -90,55 +95,6 @@ def replay(
         },
     }
     return report, notes
-
-
-class _RewardTally:
-    """Running sums for the figures that no estimator affects, as `diagnose` defines them."""
-
-    def __init__(self, rewards: int) -> None:
-        self.sums = torch.zeros(5, rewards, dtype=torch.float64)
-
-    def add(self, block: Block) -> None:
-        group = Moments(block.rewards, GROUP, ddof=1)
-        terms = (group.count, group.mean * group.count, group.count > 0, group.varies, group.std)
-        self.sums += torch.stack([term.double().sum((0, 1, 2)) for term in terms])
-
-    def figures(self, completions: int) -> dict[str, Tensor]:
-        present, total, scored, varying, spread = self.sums
-        return {
-            "mean": total / present,
-            "spread": spread / varying,
-            "constant": 1 - varying / scored,
-            "missing": 1 - present / completions,
-        }
-
-
-class _EstimatorTally:
-    """Running sums for one estimator's figures, as `diagnose` defines them."""
-
-    def __init__(self, estimator: Estimator, rewards: int) -> None:
-        self.estimator = estimator
-        self.sums = torch.zeros(3, rewards, dtype=torch.float64)
-        self.silent = 0
-        self.patterns: list[np.ndarray] = []
-
-    def add(self, block: Block) -> np.ndarray:
-        """Count a block in, and return the signs of its advantages."""
-        advantages, contributions = _run(self.estimator, block)
-        direction = signs(advantages)
-        agreement = signs(contributions.mT).mT * direction.unsqueeze(-1)
-        terms = (contributions.abs(), (-agreement).clamp(min=0), agreement.abs())
-        self.sums += torch.stack([term.sum((0, 1, 2)) for term in terms])
-        groups = block.real.any(-1)
-        self.silent += int(((advantages == 0).all(-1) & groups).sum())
-        if self.estimator.name == "gdpo":  # Its paper counts patterns before the batch step, which only rescales.
-            advantages, _ = _run(resolve_estimator("advantage_sum"), block)
-        self.patterns.append(np.unique(_pattern_hashes(advantages.numpy(), block.real.numpy())[groups.numpy()]))
-        return direction.to(torch.int8).numpy()
-
-    def figures(self) -> dict[str, Tensor]:
-        size, opposed, signed = self.sums
-        return {"share": size / size.sum(), "opposes": opposed / signed}
 
 
 def _run(estimator: Estimator, block: Block) -> tuple[Tensor, Tensor]:
@@ -158,12 +114,12 @@ def _run(estimator: Estimator, block: Block) -> tuple[Tensor, Tensor]:
     return advantages, contributions
 
 
-def _pattern_hashes(advantages: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each group's rounded advantages. It adds up SplitMix64 of each, so their order is ignored."""
+def _patterns(advantages: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """The distinct hashes of the groups' rounded advantages. A hash adds up SplitMix64 of each, so order is ignored."""
     bits = (advantages.round(_PATTERN_DECIMALS) + 0.0).view(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return (bits * real).sum(-1)
+    return np.unique((bits * real).sum(-1)[real.any(-1)])
 
 
 def _rounded(value: Any) -> float | None:

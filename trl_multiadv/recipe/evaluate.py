@@ -15,6 +15,7 @@ from ..analysis.evaluation import summarise
 from ..analysis.records import FORMAT_VERSION, RUN_FILE, read_record
 from ..names import suggest
 from ..trainer.scoring import score_dataset
+from ..trainer.trainer import MultiAdvTrainer
 from .hardware import is_sharded
 from .keys import check_settings
 from .loading import Recipe, build_recipe, overlay, read_settings
@@ -76,7 +77,7 @@ def evaluate_recipe(
 
 
 def score_held_out(
-    trainer: Any, recipe: Recipe, held_out: Dataset, pass_thresholds: Mapping[str, float] | None = None
+    trainer: MultiAdvTrainer, recipe: Recipe, held_out: Dataset, pass_thresholds: Mapping[str, float] | None = None
 ) -> dict[str, Any]:
     """Summaries of the `sampled` and the `greedy` completions. Every process must call this."""
     budgets = {reward.name: reward.max_tokens for reward in recipe.rewards if reward.max_tokens is not None}

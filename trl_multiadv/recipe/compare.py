@@ -2,8 +2,8 @@
 
 import gc
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +17,7 @@ from .keys import check_settings
 from .loading import Splits, build_recipe, overlay, read_settings
 from .processes import on_main_process
 from .progress import say
-from .training import train
+from .train import train
 
 _SET_PER_RUN = ("seed", "output_dir", "resume_from_checkpoint")
 
@@ -58,7 +58,11 @@ def compare_recipe(
         recipe.check_model()
 
     display = {"disable_tqdm": True} if quiet else {}
-    with exclusive(folder), _quick_collections():
+    with exclusive(folder), ExitStack() as stack:
+        # Keep the libraries' objects out of garbage collection, which would otherwise take half of a tiny run.
+        gc.collect()
+        gc.freeze()
+        stack.callback(gc.unfreeze)
         pending = on_main_process(lambda: _register(folder, arms, seeds, recipe.args.world_size))
         if skipped := len(arms) * len(seeds) - len(pending):
             say(f"{skipped} of {len(arms) * len(seeds)} runs in {folder} have already finished.")
@@ -73,17 +77,6 @@ def compare_recipe(
                 import_module("wandb").finish()  # Otherwise the next run logs into this one.
             gc.collect()  # A trainer is full of cycles, and holds the model.
         return on_main_process(lambda: summarise_comparison(folder, list(arms), seeds))
-
-
-@contextmanager
-def _quick_collections() -> Iterator[None]:
-    """Keep the libraries' objects out of garbage collection, which would otherwise take half of a tiny run."""
-    gc.collect()
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
 
 
 def _check_plan(

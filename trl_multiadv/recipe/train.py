@@ -3,23 +3,25 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import transformers
 import trl
-from transformers import TrainerCallback
+from datasets import Dataset
+from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 
+from .. import __version__
 from ..analysis.evaluation import gains
-from ..analysis.records import FORMAT_VERSION, RESULTS_FILE, RUN_FILE, read_record, write_record
+from ..analysis.records import RESULTS_FILE, RUN_FILE, read_record, write_record
 from ..data.loading import DataArguments
 from ..trainer.checkpoints import defect, last_complete_checkpoint
-from .evaluating import describe_held_out, score_held_out
+from ..trainer.trainer import MultiAdvTrainer
+from .evaluate import describe_held_out, score_held_out
 from .folder import changes, exclusive, make_room, recordable
 from .loading import Recipe, Splits, build_recipe, read_settings
 from .processes import on_main_process
-from .progress import library_bars, replace_progress, say
+from .progress import Progress, library_bars, say
 
 # Scores from before and after training can be subtracted only if these stayed the same.
 _SCORING_KEYS = {item.name for item in fields(DataArguments)} | {
@@ -54,13 +56,12 @@ def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
             return start.results
 
         trainer = recipe.build_trainer(splits)
-        scores = _Scores(trainer, recipe, held_out, start, quiet)
-        # The progress bar opens after the first scoring, and closes before the second.
-        trainer.add_callback(_Before(scores))
-        replace_progress(trainer, quiet=quiet)
-        trainer.add_callback(_After(scores))
+        trainer.remove_callback(PrinterCallback)
+        trainer.remove_callback(ProgressCallback)
         if not quiet:
+            trainer.add_callback(Progress(trainer.reward_func_names))
             say(_describe(recipe, splits))
+        trainer.add_callback(scores := _Scores(trainer, recipe, held_out, start, quiet))
         trainer.train(resume_from_checkpoint=start.checkpoint)
 
         if recipe.options.save_final_model:
@@ -75,16 +76,10 @@ def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
             "seconds": round(time.monotonic() - began, 2),
             "settings": start.record["settings"],
             "hardware": _hardware(recipe),
-            "versions": {"trl-multiadv": version("trl-multiadv")}
-            | {library.__name__: library.__version__ for library in (trl, transformers)},
+            "versions": {"trl-multiadv": __version__, "trl": trl.__version__, "transformers": transformers.__version__},
         }
-
-        def finish() -> dict[str, Any]:
-            # Written last, so its presence means that everything else is there.
-            write_record(folder / RESULTS_FILE, results)
-            return {"format_version": FORMAT_VERSION, **results}
-
-        return on_main_process(finish)
+        # Written last, so its presence means that everything else is there.
+        return on_main_process(lambda: write_record(folder / RESULTS_FILE, results))
 
 
 @dataclass
@@ -125,12 +120,12 @@ def _prepare(recipe: Recipe, folder: Path) -> _Start:
 
 
 @dataclass
-class _Scores:
+class _Scores(TrainerCallback):
     """Scores the held-out prompts from callbacks, since FSDP and DeepSpeed wrap the model only inside `train`."""
 
-    trainer: Any
+    trainer: MultiAdvTrainer
     recipe: Recipe
-    held_out: Any
+    held_out: Dataset | None
     start: _Start
     quiet: bool
     after: dict[str, Any] | None = None
@@ -142,24 +137,14 @@ class _Scores:
             say(f"Scoring {len(self.held_out)} held-out prompts {when} training.")
         return score_held_out(self.trainer, self.recipe, self.held_out)
 
+    def on_train_begin(self, *_: object, **__: object) -> None:
+        record = self.start.record
+        if self.start.checkpoint is None and (before := self.take("before")):
+            record["before"] = {**before, "settings": _scoring_settings(record)}
+            on_main_process(lambda: write_record(Path(self.recipe.args.output_dir) / RUN_FILE, record))
 
-class _Before(TrainerCallback):
-    def __init__(self, scores: _Scores) -> None:
-        self.scores = scores
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        start = self.scores.start
-        if start.checkpoint is None and (before := self.scores.take("before")):
-            start.record["before"] = {**before, "settings": _scoring_settings(start.record)}
-            on_main_process(lambda: write_record(Path(args.output_dir) / RUN_FILE, start.record))
-
-
-class _After(TrainerCallback):
-    def __init__(self, scores: _Scores) -> None:
-        self.scores = scores
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.scores.after = self.scores.take("after")
+    def on_train_end(self, *_: object, **__: object) -> None:
+        self.after = self.take("after")
 
 
 def _scoring_settings(record: dict[str, Any]) -> dict[str, Any]:
