@@ -4,8 +4,9 @@ OLDEST_TRL := 1.14.2
 # Kept apart from the environment, since Accelerate imports DeepSpeed wherever it finds it.
 DEEPSPEED := deepspeed einops hjson msgpack ninja py-cpuinfo
 PARALLEL := --numprocesses 2 --dist loadgroup
+TRAINER_TESTS := tests/trainer tests/fast tests/weights
 
-.PHONY: demo test lint test-slow test-trl
+.PHONY: demo test lint test-fsdp test-slow test-oldest-trl test-trl
 
 .venv/installed: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
@@ -22,16 +23,24 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/pytest --quiet -m lint tests/test_typing.py
+
+# The one slow test that CI runs: FSDP2 on two ranks.
+test-fsdp: .venv/installed
+	$(BIN)/pytest -m slow tests/trainer/distributed/test_launch_configs.py -k "fsdp2 and lora"
 
 # FSDP2, DeepSpeed and the other tests that take minutes.
 test-slow: .venv/installed
 	test -d .venv/deepspeed || $(BIN)/pip install --quiet --no-deps --target .venv/deepspeed $(DEEPSPEED)
 	PYTHONPATH=$(CURDIR)/.venv/deepspeed PATH="$(CURDIR)/.venv/deepspeed/bin:$$PATH" $(BIN)/pytest -m slow
 
-# The trainer's tests on the oldest TRL that we support and on the newest one published.
-test-trl: .venv/installed
-	rm -rf .venv/trl-oldest .venv/trl-newest
-	$(BIN)/pip install --quiet --no-deps --target .venv/trl-oldest trl==$(OLDEST_TRL)
+# The trainer's tests on the oldest TRL that we support.
+test-oldest-trl: .venv/installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/trl-oldest trl==$(OLDEST_TRL)
+	PYTHONPATH=$(CURDIR)/.venv/trl-oldest $(BIN)/pytest $(PARALLEL) $(TRAINER_TESTS)
+
+# The same on the newest one published, too.
+test-trl: test-oldest-trl
+	rm -rf .venv/trl-newest
 	$(BIN)/pip install --quiet --no-deps --target .venv/trl-newest trl
-	PYTHONPATH=$(CURDIR)/.venv/trl-oldest $(BIN)/pytest $(PARALLEL) tests/trainer
-	PYTHONPATH=$(CURDIR)/.venv/trl-newest $(BIN)/pytest $(PARALLEL) tests/trainer
+	PYTHONPATH=$(CURDIR)/.venv/trl-newest $(BIN)/pytest $(PARALLEL) $(TRAINER_TESTS)

@@ -32,8 +32,9 @@ def overhead(steps: int) -> str:
     from trl_multiadv import MultiAdvTrainer
     from trl_multiadv.recipe import run_recipe
     from trl_multiadv.trainer.metrics import MetricWindow
+    from trl_multiadv.trainer.sources.generation import Generation
 
-    seconds = dict.fromkeys(("training_step", "_generate_and_score_completions", "_roll_out", "flush"), 0.0)
+    seconds = dict.fromkeys(("training_step", "_generate_and_score_completions", "roll_out", "flush"), 0.0)
 
     def timed(owner: type, name: str) -> Any:
         original: Callable[..., Any] = getattr(owner, name)
@@ -50,12 +51,12 @@ def overhead(steps: int) -> str:
         tempfile.TemporaryDirectory() as folder,
         timed(MultiAdvTrainer, "training_step"),
         timed(MultiAdvTrainer, "_generate_and_score_completions"),
-        timed(MultiAdvTrainer, "_roll_out"),
+        timed(Generation, "roll_out"),
         timed(MetricWindow, "flush"),
     ):
         options = {"max_steps": steps, "eval_size": 0, "log_reward_text": True, "output_dir": str(Path(folder) / "run")}
         run_recipe("quickstart", options, quiet=True)
-    ours = seconds["_generate_and_score_completions"] - seconds["_roll_out"] + seconds["flush"]
+    ours = seconds["_generate_and_score_completions"] - seconds["roll_out"] + seconds["flush"]
     step = seconds["training_step"]
     return (
         f"Estimator, diagnostics and reward log: {1000 * ours / steps:.1f} ms, {ours / step:.2%} of a quickstart step."

@@ -150,10 +150,16 @@ def test_bundled_recipes(name):
 
 
 def test_each_package_imports_only_from_those_before_it():
-    order = ["estimators", "rewards", "data", "trainer", "analysis", "recipe", "cli"]
+    order = ["estimators", "weights", "rewards", "data", "fast", "trainer", "analysis", "recipe", "cli"]
     root = Path(trl_multiadv.__file__).parent
     for position, package in enumerate(order[:-1]):
         later = "|".join(order[position + 1 :])
         for path in (root / package).rglob("*.py"):
             up = re.escape("." * len(path.relative_to(root).parts))
             assert not re.search(rf"from ({up}|trl_multiadv\.)({later})\b", path.read_text()), path
+
+
+def test_the_parts_below_the_trainer_do_not_import_trl():
+    root = Path(trl_multiadv.__file__).parent
+    paths = [path for package in ("estimators", "weights", "fast") for path in (root / package).rglob("*.py")]
+    assert [path for path in paths if re.search(r"(from|import) trl\b", path.read_text())] == []

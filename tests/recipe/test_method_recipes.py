@@ -38,10 +38,7 @@ def test_dapo_has_the_soft_overlong_penalty(small):
     assert overlong(completions=[""] * 3, completion_ids=[[0] * size for size in (512, 576, 640)]) == [0, -0.5, -1]
 
 
-def test_vllm_and_qlora_options_reach_their_libraries(small):
-    args = build_recipe(*read_settings("vllm", {"output_dir": small["output_dir"]})).args
-    assert (args.use_vllm, args.vllm_mode) == (True, "colocate")
-    assert args.vllm_max_model_length > args.max_completion_length
+def test_qlora_options_reach_bitsandbytes(small):
     quantization = get_quantization_config(build_recipe(*read_settings("qlora", small)).model)
     assert (quantization.load_in_4bit, quantization.bnb_4bit_quant_type) == (True, "nf4")
     assert quantization.bnb_4bit_use_double_quant

@@ -3,13 +3,14 @@ import torch
 
 from tests.trainer.helpers import low, make_trainer, trained
 from trl_multiadv import explain_advantages
+from trl_multiadv.estimators.registry import resolve_estimator
 from trl_multiadv.trainer.advice import Advisor
 
 LOPSIDED = [[[0, 10], [1, 90], [1, 40], [0, 60]]]
 
 
 def warnings_by_batch(estimator, batches, weights=(1.0, 1.0)):
-    advisor, weights = Advisor(["correct", "score"], estimator), torch.tensor(weights)
+    advisor, weights = Advisor(["correct", "score"], resolve_estimator(estimator)), torch.tensor(weights)
     due = [advisor.observe(explain_advantages(batch, estimator, weights), weights) for batch in batches]
     return [(number, warning) for number, warnings in enumerate(due, start=1) for warning in warnings]
 

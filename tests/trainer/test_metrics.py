@@ -4,7 +4,6 @@ import torch
 from tests.trainer.helpers import Recorder, completions_in, logged, low, prompts, reward_matrix, sometimes, trained
 from trl_multiadv import compute_advantages
 from trl_multiadv.reward_log import read_groups
-from trl_multiadv.trainer.scoring import score_dataset
 
 
 def test_a_window_of_steps_gives_the_figures_of_all_its_completions(tiny_model, tmp_path):
@@ -73,8 +72,8 @@ def test_the_reward_log_can_be_turned_off(tiny_model, tmp_path):
 def test_scoring_is_seeded_and_leaves_the_trainer_as_it_was(tiny_model, tmp_path):
     trainer = trained(tiny_model, tmp_path, max_steps=1)
     state = torch.get_rng_state()
-    greedy = score_dataset(trainer, prompts(7), num_generations=3, greedy=True).rewards
-    first, again, other = (score_dataset(trainer, prompts(7), num_generations=3, seed=s).rewards for s in (0, 0, 1))
+    greedy = trainer._score_held_out(prompts(7), num_generations=3, greedy=True).rewards
+    first, again, other = (trainer._score_held_out(prompts(7), num_generations=3, seed=s).rewards for s in (0, 0, 1))
     assert first.shape == (7, 3, 2)
     assert (greedy == greedy[:, :1]).all() and not (first == first[:, :1]).all()
     assert torch.equal(first, again) and not torch.equal(first, other)

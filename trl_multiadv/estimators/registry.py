@@ -78,7 +78,7 @@ class _Options(Options):
     clip: Annotated[Number, Field(gt=0)] | None = None
 
 
-def resolve_estimator(choice: EstimatorChoice, options: object = None) -> Estimator:
+def resolve_estimator(choice: object, options: object = None) -> Estimator:
     """Look up a name, a callable or `module:function`, and check that it takes `options`."""
     if isinstance(choice, Estimator):
         return choice

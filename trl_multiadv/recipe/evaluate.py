@@ -14,7 +14,6 @@ from trl.trainer.utils import create_model_from_path
 from ..analysis.evaluation import summarise
 from ..analysis.records import FORMAT_VERSION, RUN_FILE, read_record
 from ..names import suggest
-from ..trainer.scoring import score_dataset
 from ..trainer.trainer import MultiAdvTrainer
 from .hardware import is_sharded
 from .keys import check_settings
@@ -83,7 +82,7 @@ def score_held_out(
     budgets = {reward.name: reward.max_tokens for reward in recipe.rewards if reward.max_tokens is not None}
 
     def score(generations: int, greedy: bool) -> dict[str, Any]:
-        scored = score_dataset(trainer, held_out, num_generations=generations, greedy=greedy, seed=recipe.args.seed)
+        scored = trainer._score_held_out(held_out, num_generations=generations, greedy=greedy, seed=recipe.args.seed)
         tables = scored.rewards, scored.lengths, scored.truncated
         return summarise(scored.names, *tables, budgets=budgets, pass_thresholds=pass_thresholds)
 
@@ -106,7 +105,7 @@ def _settings_of_run(folder: Path | None, overrides: Mapping[str, Any] | None) -
 
 
 def _with_adapter(recipe: Recipe, adapter: Path) -> PeftModel:
-    options, recipe.args.model_init_kwargs = recipe.args.model_init_kwargs, None
+    options, recipe.args.model_init_kwargs = recipe.args.model_init_kwargs, None  # type: ignore[assignment]
     if quantization := get_quantization_config(recipe.model):
         options["quantization_config"] = quantization
     return PeftModel.from_pretrained(create_model_from_path(recipe.model.model_name_or_path, **options), str(adapter))

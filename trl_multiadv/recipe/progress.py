@@ -42,7 +42,8 @@ class Progress(TrainerCallback):
         if self.bar is not None:
             self.bar.update()
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        logs = kwargs["logs"]
         for prefix, kind in (("", "step"), ("eval_", "eval")):
             figures = [
                 f"{label} {'-' if logs[prefix + key] is None else format(logs[prefix + key], '.2f')}"

@@ -6,29 +6,29 @@ from typing import Any
 from torch import Tensor
 
 from ..estimators.explain import Explanation
+from ..estimators.registry import Estimator
 from ..estimators.stats import GROUP, Moments
 
 SILENT_BATCHES = 20
 IMBALANCED_BATCHES = 5
 DROWNING_SHARE = 0.9
-DVAO_SPREAD_RATIO = 10
-FEWEST_SHRINKAGE_PROMPTS = 8
+SPREAD_RATIO = 10
 
 # The kind of trouble and the reward; whether this batch shows it; the batches in a row that it takes; the warning.
 Finding = tuple[str, bool, int, str]
 
 
-def small_batch_warning(estimator: str, prompts: int) -> str | None:
-    if estimator != "shrinkage" or prompts >= FEWEST_SHRINKAGE_PROMPTS:
+def small_batch_warning(estimator: Estimator, prompts: int) -> str | None:
+    if prompts >= (fewest := estimator.method.fewest_prompts):
         return None
     return (
-        f"shrinkage learns its baseline from the other prompts of a batch, and with only {prompts} it can be noisier "
-        f"than rloo's. Raise generation_batch_size to {FEWEST_SHRINKAGE_PROMPTS} prompts or more, or use rloo."
+        f"{estimator.name} learns its baseline from the other prompts of a batch, and with only {prompts} it can be "
+        f"noisier than rloo's. Raise generation_batch_size to {fewest} prompts or more, or use rloo."
     )
 
 
 class Advisor:
-    def __init__(self, names: Sequence[str], estimator: str) -> None:
+    def __init__(self, names: Sequence[str], estimator: Estimator) -> None:
         self._names, self._estimator = names, estimator
         self._streaks: dict[str, int] = {}
         self._said: list[str] = []
@@ -80,16 +80,15 @@ class Advisor:
         narrowest = int(spreads.nan_to_num(float("inf")).argmin())
         for column, name in enumerate(self._names):
             ratio = spreads[column] / spreads[narrowest]
-            if self._estimator == "dvao" and ratio > DVAO_SPREAD_RATIO:
+            if self._estimator.method.weights_by_spread and ratio > SPREAD_RATIO:
                 warning = (
-                    f"dvao weights rewards by their raw spread, and {name!r} is on a scale {ratio:.0f} times that of "
-                    f"{self._names[narrowest]!r}. Bring the rewards to one range, such as 0 to 1, or use gdpo."
+                    f"{self._estimator.name} weights rewards by their raw spread, and {name!r} is on a scale "
+                    f"{ratio:.0f} times that of {self._names[narrowest]!r}. Bring the rewards to one range, such as "
+                    "0 to 1, or use gdpo."
                 )
                 yield f"imbalance/{name}", True, IMBALANCED_BATCHES, warning
                 continue
-            remedy = (
-                "" if self._estimator in ("gdpo", "advantage_sum") else ", or use gdpo, which evens out their scales"
-            )
+            remedy = "" if self._estimator.method.standardises else ", or use gdpo, which evens out their scales"
             yield (
                 f"imbalance/{name}",
                 bool(shares[column] > DROWNING_SHARE),

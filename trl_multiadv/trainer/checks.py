@@ -1,55 +1,100 @@
 """Check a config against the rewards' names. It needs no model, so mistakes surface before one loads."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import lru_cache, partial
+from typing import Annotated, TypeVar
 
+from pydantic import Field
+from torch import nn
 from trl import GRPOConfig
 
 from ..estimators.inputs import as_weights
 from ..estimators.noise import Noise, check_noise_takes_effect
-from ..estimators.registry import Estimator, EstimatorChoice, resolve_estimator
+from ..estimators.registry import Estimator, resolve_estimator
 from ..names import suggest
-from ..options import whole_number
-from .config import setting
+from ..rewards.sharing import name_of
+from ..validation import Count, Number, Options
+from ..weights.schedules import Schedule, parse_schedule
+from .config import MultiAdvConfig
 from .objectives.checks import OBJECTIVES, check_objective
-from .schedules import Schedule, parse_schedule
+from .reward_guard import unique_names
 
 T = TypeVar("T")
+
+
+class OwnOptions(Options):
+    """The fields that `MultiAdvConfig` adds, which has their defaults."""
+
+    estimator_kwargs: object
+    log_rewards: bool
+    log_reward_text: bool
+    dynamic_sampling: bool
+    dynamic_sampling_reward: str | None
+    dynamic_sampling_rounds: Count
+    reward_schedules: dict[str, object] | None
+    reward_noise: dict[str, object] | None
+    pacs_beta: Annotated[Number, Field(gt=0)]
 
 
 @dataclass(frozen=True)
 class Setup:
     """The checked options. Rewards are referred to by their column in the reward matrix."""
 
+    names: list[str]
+    options: OwnOptions
     estimator: Estimator
     schedules: dict[int, Schedule]
     noise: dict[int, Noise]
     sampling_reward: int | None
 
 
-def check_setup(args: GRPOConfig, reward_names: Sequence[str], estimator: EstimatorChoice | None = None) -> Setup:
-    names = list(reward_names)
-    resolved = check_estimator(args, estimator)
-    resolved.check_reward_count(len(names))
-    schedules = _by_column(args, "reward_schedules", names, lambda spec, name: parse_schedule(spec, name, names))
-    noise = _by_column(args, "reward_noise", names, lambda spec, _: Noise.parse(spec))
-    for column in noise:
-        if args.loss_type == "pacs":
-            raise ValueError("loss_type='pacs' reads rewards as labels, so `reward_noise` would have no effect.")
-        check_noise_takes_effect(resolved, column, names[column])
-    return Setup(resolved, schedules, noise, _sampling_reward(args, names))
+def check_before_loading(
+    functions: Sequence[object],
+    args: GRPOConfig | None,
+    dataset: object,
+    choice: object,
+    environment: object,
+) -> Callable[[tuple[str, ...]], Setup]:
+    """Check all that can be, and return the setup as a function of the names that TRL will give the rewards."""
+    for index, each in enumerate(functions):
+        if not callable(each) and not isinstance(each, str):
+            raise ValueError(f"reward_funcs[{index}] is {each!r}. Give a function, a reward model or a model's name.")
+    if args and args.reward_weights is not None and len(args.reward_weights) != len(functions):
+        raise ValueError(
+            f"`reward_weights` has {len(args.reward_weights)} weights for {len(functions)} reward functions."
+        )
+    options, estimator = _check_config(args, choice)
+    if options.dynamic_sampling and dataset is not None and not isinstance(dataset, Sized):
+        raise ValueError("dynamic_sampling draws new prompts by index, which a streaming dataset does not allow.")
+    if options.dynamic_sampling and {"image", "images"} & set(getattr(dataset, "column_names", ())):
+        raise ValueError("dynamic_sampling cannot merge batches that contain images.")
+    setup_for = lru_cache(partial(_check_names, options, estimator))
+    plain = [name_of(each) for each in functions if callable(each) and not isinstance(each, nn.Module)]
+    if not environment and len(plain) == len(functions):  # Otherwise TRL has yet to name some rewards.
+        setup_for(tuple(unique_names(plain)))
+    return setup_for
 
 
-def check_estimator(args: GRPOConfig, estimator: EstimatorChoice | None) -> Estimator:
-    """The part of the checks that does not depend on the rewards' names."""
-    _refuse_trl_aggregation(args)
-    if args.reward_weights is not None:
-        as_weights(args.reward_weights, len(args.reward_weights))
-    choice = setting(args, "estimator") if estimator is None else estimator
-    if args.loss_type in OBJECTIVES:
-        return check_objective(args, choice)
-    return resolve_estimator(choice, setting(args, "estimator_kwargs"))
+def check_setup(args: GRPOConfig, reward_names: Sequence[str]) -> Setup:
+    return _check_names(*_check_config(args, None), tuple(reward_names))
+
+
+def _check_config(args: GRPOConfig | None, choice: object) -> tuple[OwnOptions, Estimator]:
+    def given(name: str) -> object:
+        return getattr(args, name, getattr(MultiAdvConfig, name))  # A plain GRPOConfig leaves ours at their defaults.
+
+    options = OwnOptions.parse({name: given(name) for name in OwnOptions.model_fields})
+    if options.dynamic_sampling_reward is not None and not options.dynamic_sampling:
+        raise ValueError("`dynamic_sampling_reward` has no effect without dynamic_sampling=True.")
+    choice = given("estimator") if choice is None else choice
+    if args is not None:
+        _refuse_trl_aggregation(args)
+        if args.reward_weights is not None:
+            as_weights(args.reward_weights, len(args.reward_weights))
+        if args.loss_type in OBJECTIVES:
+            return options, check_objective(args, choice, options.estimator_kwargs, bool(options.reward_noise))
+    return options, resolve_estimator(choice, options.estimator_kwargs)
 
 
 def _refuse_trl_aggregation(args: GRPOConfig) -> None:
@@ -66,31 +111,29 @@ def _refuse_trl_aggregation(args: GRPOConfig) -> None:
         )
 
 
-def _sampling_reward(args: GRPOConfig, names: list[str]) -> int | None:
-    whole_number("dynamic_sampling_rounds", setting(args, "dynamic_sampling_rounds"), at_least=1)
-    name = setting(args, "dynamic_sampling_reward")
-    if name is None:
-        return None
-    if not setting(args, "dynamic_sampling"):
-        raise ValueError("`dynamic_sampling_reward` has no effect without dynamic_sampling=True.")
-    return _column(name, names, "dynamic_sampling_reward")
+def _check_names(options: OwnOptions, estimator: Estimator, reward_names: tuple[str, ...]) -> Setup:
+    names = list(reward_names)
 
+    def column(option: str, name: str) -> int:
+        if name not in names:
+            raise ValueError(f"`{option}` names {name!r}, which is not a reward. {suggest(name, names)}")
+        return names.index(name)
 
-def _by_column(args: GRPOConfig, option: str, names: list[str], parse: Callable[[Any, str], T]) -> dict[int, T]:
-    specs = setting(args, option) or {}
-    if not isinstance(specs, Mapping):
-        raise ValueError(f"`{option}` must map reward names to their settings, not {specs!r}.")
-    parsed = {}
-    for name, spec in specs.items():
-        column = _column(name, names, option)
-        try:
-            parsed[column] = parse(spec, name)
-        except ValueError as error:
-            raise ValueError(f"`{option}` for reward {name!r}: {error}") from error
-    return parsed
+    def by_column(option: str, specs: Mapping[str, object] | None, parse: Callable[[object, str], T]) -> dict[int, T]:
+        parsed = {}
+        for name, spec in (specs or {}).items():
+            index = column(option, name)
+            try:
+                parsed[index] = parse(spec, name)
+            except ValueError as error:
+                raise ValueError(f"`{option}` for reward {name!r}: {error}") from error
+        return parsed
 
-
-def _column(name: str, names: list[str], option: str) -> int:
-    if name not in names:
-        raise ValueError(f"`{option}` names {name!r}, which is not a reward. {suggest(name, names)}")
-    return names.index(name)
+    estimator.check_reward_count(len(names))
+    schedules = by_column("reward_schedules", options.reward_schedules, partial(parse_schedule, names=names))
+    noise = by_column("reward_noise", options.reward_noise, lambda spec, _: Noise.parse(spec))
+    for index in noise:
+        check_noise_takes_effect(estimator, index, names[index])
+    sampled_by = options.dynamic_sampling_reward
+    sampling_reward = None if sampled_by is None else column("dynamic_sampling_reward", sampled_by)
+    return Setup(names, options, estimator, schedules, noise, sampling_reward)

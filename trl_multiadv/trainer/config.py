@@ -2,15 +2,31 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trl import GRPOConfig
 
 from ..estimators.registry import DEFAULT_ESTIMATOR, ESTIMATORS
 
+if TYPE_CHECKING:
+
+    class BaseConfig(GRPOConfig):
+        """GRPOConfig with the types that its fields have once it is built."""
+
+        output_dir: str
+        disable_tqdm: bool
+        report_to: list[str]
+        model_init_kwargs: dict[str, Any]
+        num_generations: int
+        generation_batch_size: int
+        steps_per_generation: int
+
+else:
+    BaseConfig = GRPOConfig
+
 
 @dataclass
-class MultiAdvConfig(GRPOConfig):
+class MultiAdvConfig(BaseConfig):
     """Every option of `GRPOConfig`, and those below. `loss_type` also takes "pacs" and "rover"."""
 
     # On the command line, these are given as JSON.
@@ -74,8 +90,3 @@ class MultiAdvConfig(GRPOConfig):
         clone = object.__new__(type(self))
         clone.__dict__.update(state)
         return clone
-
-
-def setting(args: GRPOConfig, name: str) -> Any:
-    """One of our options, which a plain GRPOConfig leaves at its default."""
-    return getattr(args, name, getattr(MultiAdvConfig, name))

@@ -36,11 +36,8 @@ class MetricWindow:
             return {}
         rewards, totals, lengths, truncated = (torch.cat(column) for column in zip(*self._samples, strict=True))
         figures = self._reward_figures(rewards, totals) | _length_figures(lengths, truncated) | self._attribution()
-        self.clear()
-        return figures
-
-    def clear(self) -> None:
         self._samples, self._explanations, self._weights = [], [], []
+        return figures
 
     def _reward_figures(self, rewards: Tensor, totals: Tensor) -> dict[str, float]:
         figures: dict[str, float] = {}
@@ -70,6 +67,6 @@ def _length_figures(lengths: Tensor, truncated: Tensor) -> dict[str, float]:
     figures = {"completions/clipped_ratio": truncated.double().mean().item()}
     terminated = lengths.new_zeros(1) if truncated.all() else lengths[~truncated]
     for label, values in (("length", lengths), ("terminated_length", terminated)):
-        for statistic in ("mean", "min", "max"):
-            figures[f"completions/{statistic}_{label}"] = getattr(values, statistic)().item()
+        for statistic, value in (("mean", values.mean()), ("min", values.min()), ("max", values.max())):
+            figures[f"completions/{statistic}_{label}"] = value.item()
     return figures

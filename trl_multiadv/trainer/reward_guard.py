@@ -9,7 +9,7 @@ from accelerate.utils import gather, gather_object
 from torch import Tensor, nn
 
 from ..rewards.sharing import is_async, once
-from . import seam
+from .adapter import TRL, moved
 
 
 class RewardError(ValueError, RuntimeError):
@@ -28,14 +28,14 @@ def unique_names(names: Sequence[str]) -> list[str]:
     return result
 
 
-def guarded_rewards(trainer: Any, calculate: Callable[[], Tensor], rows: int) -> Tensor:
+def guarded_rewards(trl: TRL, calculate: Callable[[], Tensor], rows: int) -> Tensor:
     """Run TRL's `calculate`, which gathers [completions, rewards]. A rank with a failure still takes part in that."""
-    accelerator, names, functions = trainer.accelerator, trainer.reward_func_names, trainer.reward_funcs
-    when = f"step {trainer.state.global_step + 1}" if trainer.model.training else "an evaluation batch"
+    accelerator, names, functions = trl.accelerator, trl.reward_names, trl.reward_funcs
+    when = f"step {trl.state.global_step + 1}" if trl.training else "an evaluation batch"
     where = when if accelerator.num_processes == 1 else f"{when} on rank {accelerator.process_index}"
     failures: list[tuple[str, Exception | None]] = []
 
-    trainer.reward_funcs = [
+    trl.reward_funcs = [
         each if isinstance(each, nn.Module) else _Guard(each, name, rows, where, failures).function()
         for each, name in zip(functions, names, strict=True)
     ]
@@ -49,12 +49,13 @@ def guarded_rewards(trainer: Any, calculate: Callable[[], Tensor], rows: int) ->
         failures.append((f"Reward model {' or '.join(models)} {_describe(error, where)}", error))
         rewards = gather(torch.zeros(rows, len(names), device=accelerator.device))
     finally:
-        trainer.reward_funcs = functions
+        trl.reward_funcs = functions
 
     if messages := gather_object([message for message, _ in failures[:1]]):
         message, cause = failures[0] if failures else (messages[0], None)
         raise RewardError(message) from cause
-    seam.check_rewards(rewards, (rows * accelerator.num_processes, len(names)))
+    if getattr(rewards, "shape", None) != (shape := (rows * accelerator.num_processes, len(names))):
+        raise moved(f"_calculate_rewards did not return the rewards of all processes, shaped {list(shape)}")
     if rewards.isinf().any():
         row, column = rewards.isinf().nonzero()[0].tolist()
         raise RewardError(

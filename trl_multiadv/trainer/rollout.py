@@ -1,49 +1,69 @@
-"""One batch of scored completions, as TRL produced it."""
+"""One batch of scored completions: what flows through the stages."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
+
+Inputs = list[dict[str, object]]
+"""Dataset rows, each repeated once for every completion."""
 
 
-@dataclass
+class Batch(TypedDict, total=False):
+    """Rows as TRL's loss takes them: left-padded prompts and right-padded completions. TRL may add further keys."""
+
+    prompt_ids: Tensor
+    prompt_mask: Tensor
+    completion_ids: Tensor
+    completion_mask: Tensor
+    tool_mask: Tensor  # 1 where the model wrote the token, and 0 in a tool's output.
+    old_per_token_logps: Tensor  # Only where the weights will move before the rows are trained on.
+    advantages: Tensor  # [rows] or [rows, tokens]
+    num_items_in_batch: Tensor
+    pacs_labels: Tensor
+    old_vocabulary_logps: Tensor
+
+
+@dataclass(frozen=True)
 class Rollout:
-    """`batch` holds this rank's rows. The rest cover the completions of all ranks, in order, on the CPU."""
+    """`batch` holds this rank's rows. The scores cover the completions of all ranks, group by group, on the CPU."""
 
-    batch: dict[str, Any]
-    rewards: Tensor
+    batch: Batch
+    rewards: Tensor  # [completions, rewards], NaN for missing
     lengths: Tensor
     truncated: Tensor
+    group_size: int
+    rows: slice  # Where this rank's rows lie among all completions. Any beyond the last one are padding.
+
+    @property
+    def grouped_rewards(self) -> Tensor:
+        return self.rewards.unflatten(0, (-1, self.group_size))
+
+    @property
+    def turns(self) -> Tensor:
+        """[rows, tokens]: the assistant turn in which the model wrote each token, from 0, or -1."""
+        mask = written(self.batch).bool()
+        begins = mask & ~pad(mask, (1, -1))
+        return (begins.cumsum(1) - 1).masked_fill(~mask, -1)
+
+    def own(self, values: Tensor, padding: float = 0.0) -> Tensor:
+        """From a value for each completion of all ranks, those of this rank's rows, on their device."""
+        ids, part = self.batch["completion_ids"], values[self.rows].float()
+        return torch.cat([part, part.new_full((len(ids) - len(part), *part.shape[1:]), padding)]).to(ids.device)
 
 
-def gather_lengths(trainer: Any, generated: tuple[Any, ...]) -> tuple[Tensor, Tensor]:
-    """From the result of TRL's `_generate`: how many tokens the model wrote, and whether it was cut off."""
-    _, completions, tool_masks, *_ = generated
-    lengths = map(len, completions) if tool_masks is None else map(sum, tool_masks)
-    endings = {*trainer.eos_token_ids, trainer._tokenizer.pad_token_id}
-    local = [[length, ids[-1] not in endings] for length, ids in zip(lengths, completions, strict=True)]
-    everyone = trainer.accelerator.gather(torch.tensor(local, device=trainer.accelerator.device)).cpu()
-    return everyone[:, 0], everyone[:, 1].bool()
-
-
-def own_rows(accelerator: Any, total: int) -> slice:
-    """This rank's part of the completions of all ranks. A group can span two parts."""
-    count = total // accelerator.num_processes
-    return slice(accelerator.process_index * count, (accelerator.process_index + 1) * count)
-
-
-def sequences(batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
+def sequences(batch: Batch) -> tuple[Tensor, Tensor]:
     """Each row's prompt and completion together: the ids, and the attention mask."""
     ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)
     return ids, torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)
 
 
-def loss_mask(batch: dict[str, Any]) -> Tensor:
+def written(batch: Batch) -> Tensor:
     """The completion tokens that the model wrote and that the loss covers."""
     return batch["completion_mask"] * batch.get("tool_mask", 1)
 
 
-def recount_tokens(accelerator: Any, batch: dict[str, Any]) -> None:
-    """After rows were replaced or masked, update the count that token-level losses divide by."""
-    batch["num_items_in_batch"] = accelerator.gather(loss_mask(batch).sum()).sum()
+def tensors(batch: Batch) -> dict[str, Tensor]:
+    return {name: value for name, value in batch.items() if isinstance(value, Tensor)}

@@ -1,33 +1,26 @@
-"""MultiAdvTrainer: lets TRL generate and score, then replaces its advantages."""
+"""MultiAdvTrainer: every override of TRL, each handing over to a stage."""
 
-import logging
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from datasets import Dataset
 from torch import Tensor, nn
 from trl import GRPOConfig, GRPOTrainer
+from typing_extensions import override
 
-from ..estimators.noise import explain_with_noise
-from ..estimators.registry import EstimatorChoice, resolve_estimator
-from ..rewards.sharing import name_of
-from . import dynamic_sampling, seam
-from .advice import Advisor, small_batch_warning
-from .checks import check_estimator, check_setup
-from .config import setting
-from .evaluation import EvaluationMixin
-from .fast import FastPathMixin
-from .metrics import MetricWindow
-from .objectives.mixin import ObjectivesMixin
-from .recording import log_groups, replace_last
-from .resuming import ResumingMixin
-from .reward_guard import guarded_rewards, unique_names
-from .rollout import Rollout, gather_lengths, own_rows
-from .schedules import WeightSchedules
-
-logger = logging.getLogger(__name__)
+from ..estimators.registry import EstimatorChoice
+from ..fast.logprobs import LogProbs
+from .adapter import TRL, check_overrides
+from .checks import check_before_loading
+from .fast_path import FastPath
+from .held_out import HeldOut, Scored
+from .pipeline import Pipeline
+from .resume import Resume
+from .reward_guard import unique_names
 
 
-class MultiAdvTrainer(ResumingMixin, EvaluationMixin, ObjectivesMixin, FastPathMixin, GRPOTrainer):
+class MultiAdvTrainer(GRPOTrainer):
     """A `GRPOTrainer` that combines its rewards with an advantage estimator of your choice.
 
     It takes every argument of `GRPOTrainer`, with a `MultiAdvConfig` or a plain `GRPOConfig`.
@@ -37,129 +30,124 @@ class MultiAdvTrainer(ResumingMixin, EvaluationMixin, ObjectivesMixin, FastPathM
             It wins over the config's.
     """
 
-    reward_func_names: list[str]
-
     def __init__(
         self,
         model: Any,
-        reward_funcs: Any = None,
+        reward_funcs: object = None,
         args: GRPOConfig | None = None,
         train_dataset: Any = None,
         *more: Any,
         estimator: EstimatorChoice | None = None,
         **kwargs: Any,
     ) -> None:
+        check_overrides(MultiAdvTrainer)
         # TRL adds to the list that it is given, and loads reward models into it.
-        listed = isinstance(reward_funcs, list | tuple)
-        functions = list(reward_funcs) if listed else [] if reward_funcs is None else [reward_funcs]
-        _check_before_loading(functions, args, train_dataset, estimator, bool(kwargs.get("environment_factory")))
+        listed = reward_funcs if isinstance(reward_funcs, list | tuple) else [reward_funcs]
+        functions = [] if reward_funcs is None else list(listed)
+        setup_for = check_before_loading(functions, args, train_dataset, estimator, kwargs.get("environment_factory"))
         super().__init__(model, functions, args, train_dataset, *more, **kwargs)
-        seam.check_instance(self)
 
-        names = self.reward_func_names = unique_names(self.reward_func_names)
-        self._setup = check_setup(self.args, names, estimator)
-        self._schedules = WeightSchedules(self._setup.schedules, names)
-        self._sampler = dynamic_sampling.DynamicSampler(self, self._setup.sampling_reward)
-        self._advisor = Advisor(names, self._setup.estimator.name)
-        self._stateful = {"schedules": self._schedules, "dynamic_sampling": self._sampler, "advice": self._advisor}
-        self._windows = {"train": MetricWindow(names), "eval": MetricWindow(names)}
-        self._scores: dict[str, Tensor] = {}
-        self._batches_done = 0
-        self._warned: set[str] = set()
-        prompts = self.args.generation_batch_size // self.num_generations
-        if warning := small_batch_warning(self._setup.estimator.name, prompts):
-            self._warn_once(warning)
+        trl = self._trl = TRL(self, MultiAdvTrainer)
+        trl.reward_names = unique_names(trl.reward_names)
+        setup = setup_for(tuple(trl.reward_names))
+        self._fast = FastPath(trl)
+        self._pipeline = Pipeline(trl, setup, self._fast)
+        self._held_out = HeldOut(trl, self._pipeline.generation)
+        self._resume = Resume(trl, setup, self._pipeline)
 
+    def _score_held_out(self, dataset: Dataset, *, num_generations: int, greedy: bool = False, seed: int = 0) -> Scored:
+        """Sample as training does, and score. Every rank must call this, and gets the same result."""
+        return self._held_out.score(dataset, num_generations, greedy, seed)
+
+    # Making a batch
+
+    @override
+    def _prepare_inputs(self, generation_batch: Any) -> Any:
+        return self._pipeline.micro_batch(partial(super()._prepare_inputs, generation_batch))
+
+    @override
+    def _generate_and_score_completions(self, inputs: Any) -> Any:
+        return self._pipeline.batch(inputs)
+
+    @override
     def _generate(self, *args: Any, **kwargs: Any) -> Any:
-        generated = super()._generate(*args, **kwargs)
-        self._scores["lengths"], self._scores["truncated"] = gather_lengths(self, generated)
+        generated = _, completions, tool_masks, *_ = super()._generate(*args, **kwargs)
+        self._pipeline.generation.measure(completions, tool_masks)
         return generated
 
-    def _calculate_rewards(self, inputs: list[dict[str, Any]], *args: Any, **kwargs: Any) -> Tensor:
-        rewards = guarded_rewards(self, partial(super()._calculate_rewards, inputs, *args, **kwargs), len(inputs))
-        self._scores["rewards"] = rewards.detach().to("cpu", copy=True)
-        return rewards
+    @override
+    def _generate_single_turn(self, prompt_ids: Any, images: object, *args: Any, **kwargs: Any) -> Any:
+        with self._fast.decoding(has_images=images is not None):
+            return super()._generate_single_turn(prompt_ids, images, *args, **kwargs)
 
-    def _take_scores(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The rewards, lengths and truncation flags that TRL just computed, for the completions of all ranks."""
-        scores, self._scores = self._scores, {}
-        if len(scores) < 3:
-            raise seam.moved("completions were made without _generate, or scored without _calculate_rewards")
-        return scores["rewards"], scores["lengths"], scores["truncated"]
-
-    def _roll_out(self, inputs: list[dict[str, Any]]) -> Rollout:
-        batch = super()._generate_and_score_completions(inputs)
-        seam.check_batch(batch, len(inputs))
-        return Rollout(batch, *self._take_scores())
-
-    def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
-        training, names = self.model.training, self.reward_func_names
-        weights = self._schedules.weights(self.reward_weights, self.state.global_step)
-        if training and setting(self.args, "dynamic_sampling"):
-            rollout, sampled = self._sampler.fill(inputs, self._roll_out, weights)
-        else:
-            rollout = self._roll_out(inputs) if training else self._without_padding(self._roll_out(inputs))
-            sampled = [rollout]
-
-        grouped = rollout.rewards.view(-1, self.num_generations if training else self.num_generations_eval, len(names))
-        explanation = explain_with_noise(grouped, self._setup.estimator, weights, self._setup.noise, names)
-        advantages = rollout.rewards.new_zeros(len(inputs) * self.accelerator.num_processes)
-        advantages[: len(rollout.rewards)] = explanation.advantages.flatten()
-        rollout.batch["advantages"] = advantages[own_rows(self.accelerator, len(advantages))].to(
-            self.accelerator.device
+    @override
+    def _calculate_rewards(self, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
+        return self._pipeline.generation.score(
+            partial(super()._calculate_rewards, inputs, *args, **kwargs), len(inputs)
         )
-        self._add_targets(rollout, weights)
 
-        # The parent logged its own advantages; the table and the metrics must show ours.
-        replace_last(self._logs["advantages"], advantages.tolist())
-        self._windows[self._mode].add(sampled, explanation, weights)
-        if training:
-            self._schedules.observe([each.rewards for each in sampled])
-            for warning in self._advisor.observe(explanation, weights):
-                self._warn_once(warning)
-            log_groups(self, explanation, weights)
-            self._batches_done += 1
-        return rollout.batch
+    # The loss
 
-    def _prepare_inputs(self, generation_batch: Any) -> dict[str, Any]:
-        self._scores.clear()
-        inputs = super()._prepare_inputs(generation_batch)
-        if self._scores:
-            raise seam.moved("a batch was made without _generate_and_score_completions")
-        return inputs
+    @override
+    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
+        with self._fast.step():
+            return super().training_step(*args, **kwargs)
 
+    @override
+    def _compute_loss(self, model: nn.Module, inputs: Any) -> Tensor:
+        self._fast.begin_loss()
+        return self._pipeline.objective.loss(model, inputs)
+
+    @override
+    def _get_per_token_logps_and_entropies(
+        self, model: nn.Module, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, *args: Any, **kw: Any
+    ) -> LogProbs:
+        if self._held_out.active:  # No loss follows, so no forward pass is needed.
+            return input_ids[:, -logits_to_keep:] * 0.0, None, None
+        return self._fast.logprobs(model, input_ids, attention_mask, logits_to_keep, *args, **kw)
+
+    # Evaluation and logs
+
+    @override
+    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+        with self._pipeline.evaluation.randomness():
+            return super().evaluate(*args, **kwargs)
+
+    @override
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        self._pipeline.evaluation.begin(eval_dataset)
+        return super().get_eval_dataloader(eval_dataset)
+
+    @override
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
-        self._metrics[self._mode].update({name: [value] for name, value in self._windows[self._mode].flush().items()})
+        self._pipeline.record.flush()
+        if not self._trl.training:
+            self._pipeline.evaluation.weigh_by_tokens()
         super().log(logs, *args, **kwargs)
 
-    @property
-    def _mode(self) -> str:
-        return "train" if self.model.training else "eval"
+    # Checkpoints
 
-    def _warn_once(self, message: str) -> None:
-        if self.accelerator.is_main_process and message not in self._warned:
-            self._warned.add(message)
-            logger.warning(message)
+    @override
+    def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> Any:
+        return super().train(self._resume.start(resume_from_checkpoint), *args, **kwargs)
 
+    @override
+    def set_initial_training_values(self, *args: Any, **kwargs: Any) -> Any:
+        epochs, *rest, max_steps = super().set_initial_training_values(*args, **kwargs)
+        # The loop looks at max_steps only after a step, so from the last step's checkpoint it would take one too many.
+        return (0 if self._resume.steps_done >= max_steps else epochs), *rest, max_steps
 
-def _check_before_loading(
-    functions: list[Any], args: GRPOConfig | None, dataset: Any, estimator: EstimatorChoice | None, environments: bool
-) -> None:
-    seam.check_class()
-    for index, each in enumerate(functions):
-        if not callable(each) and not isinstance(each, str):
-            raise ValueError(f"reward_funcs[{index}] is {each!r}. Give a function, a reward model or a model's name.")
-    if args is None:
-        if estimator is not None:
-            resolve_estimator(estimator)
-        return
-    if args.reward_weights is not None and len(args.reward_weights) != len(functions):
-        raise ValueError(
-            f"`reward_weights` has {len(args.reward_weights)} weights for {len(functions)} reward functions."
-        )
-    if setting(args, "dynamic_sampling"):
-        dynamic_sampling.check_dataset(dataset)
-    if environments or any(isinstance(each, str | nn.Module) for each in functions):
-        check_estimator(args, estimator)  # TRL has yet to name these rewards.
-    else:
-        check_setup(args, unique_names([name_of(each) for each in functions]), estimator)
+    @override
+    def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
+        self._resume.skip_epochs(sampler := super()._get_train_sampler(*args, **kwargs))
+        return sampler
+
+    @override
+    def _save_checkpoint(self, model: nn.Module, trial: object) -> None:
+        with self._resume.saving(trial):
+            super()._save_checkpoint(model, trial)
+
+    @override
+    def _save_rng_state(self, output_dir: str) -> None:
+        super()._save_rng_state(output_dir)
+        self._trl.accelerator.wait_for_everyone()  # The last of each rank's own files.

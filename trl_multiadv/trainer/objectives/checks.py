@@ -2,11 +2,12 @@
 
 from trl import GRPOConfig
 
-from ...estimators.registry import DEFAULT_ESTIMATOR, Estimator, EstimatorChoice, resolve_estimator
-from ...options import number
-from ..config import setting
+from ...estimators.registry import DEFAULT_ESTIMATOR, Estimator, resolve_estimator
 
 OBJECTIVES = ("pacs", "rover")
+
+# This is ROVER's target, and it shows how the rewards share PACS's.
+_CENTRED = resolve_estimator("dr_grpo")
 
 # Options of TRL's own loss, which would be ignored.
 _IGNORED = (
@@ -26,10 +27,9 @@ _TARGETS = {
 }
 
 
-def check_objective(args: GRPOConfig, choice: EstimatorChoice) -> Estimator:
-    """Returns dr_grpo: it is ROVER's target, and it shows how the rewards share PACS's."""
+def check_objective(args: GRPOConfig, choice: object, options: object, has_noise: bool) -> Estimator:
     loss = f"loss_type={args.loss_type!r}"
-    if resolve_estimator(choice).name not in (DEFAULT_ESTIMATOR, "dr_grpo") or setting(args, "estimator_kwargs"):
+    if resolve_estimator(choice).name not in (DEFAULT_ESTIMATOR, _CENTRED.name) or options:
         raise ValueError(
             f"{loss} has its own target, {_TARGETS[args.loss_type]}. Remove `estimator` and `estimator_kwargs`."
         )
@@ -41,14 +41,14 @@ def check_objective(args: GRPOConfig, choice: EstimatorChoice) -> Estimator:
     if args.use_vllm and args.vllm_importance_sampling_correction:
         raise ValueError(f"{loss} has no importance weights. Set vllm_importance_sampling_correction=False.")
     if args.loss_type == "pacs":
-        _check_pacs(args)
-    return resolve_estimator("dr_grpo")
+        _check_pacs(args, has_noise)
+    return _CENTRED
 
 
-def _check_pacs(args: GRPOConfig) -> None:
-    if number("pacs_beta", setting(args, "pacs_beta")) <= 0:
-        raise ValueError("`pacs_beta` must be above 0.")
-    if args.per_device_train_batch_size % args.num_generations:
+def _check_pacs(args: GRPOConfig, has_noise: bool) -> None:
+    if has_noise:
+        raise ValueError("loss_type='pacs' reads rewards as labels, so `reward_noise` would have no effect.")
+    if args.per_device_train_batch_size % (args.num_generations or 1):
         raise ValueError(
             "loss_type='pacs' compares the completions of a group in one pass, so per_device_train_batch_size "
             f"({args.per_device_train_batch_size}) must be a multiple of num_generations ({args.num_generations})."

@@ -3,8 +3,37 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
+from trl.trainer.utils import split_tensor_dict
+
+from ..adapter import TRL
+from ..checks import Setup
+from ..fast_path import FastPath
+from ..rollout import Batch, Rollout, written
+from .log_ratio import log_ratio, refuse_extra_inputs
+
+
+class Pacs:
+    def __init__(self, trl: TRL, fast: FastPath, setup: Setup) -> None:
+        self._trl, self._beta = trl, setup.options.pacs_beta
+
+    def prepare(self, rollout: Rollout, weights: Tensor) -> None:
+        refuse_extra_inputs(self._trl, rollout.batch)
+        labels = pacs_labels(rollout.rewards, weights, self._trl.reward_names)
+        rollout.batch["pacs_labels"] = rollout.own(labels, padding=torch.nan)
+
+    def arrange(self, batch: Batch, shuffled: list[Batch]) -> list[Batch]:
+        """Groups stay whole. The sampler has already shuffled them."""
+        return split_tensor_dict(batch, len(shuffled))
+
+    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
+        trl = self._trl
+        scores = self._beta * log_ratio(trl, model, batch).sum(-1)
+        labels = batch["pacs_labels"].masked_fill(~written(batch).bool().any(-1), torch.nan)
+        # In evaluation h = 0, whatever the groups.
+        size, accumulation = (trl.num_generations, trl.accumulation_steps) if trl.training else (len(labels), 1)
+        return pacs_loss(scores.view(-1, size), labels.view(-1, size)) / accumulation
 
 
 def pacs_labels(rewards: Tensor, weights: Tensor, names: Sequence[str]) -> Tensor:

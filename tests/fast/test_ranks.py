@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.trainer.fast.setups import FastTrainer, assert_same_training, build_trainer, logged, train_both
+from tests.fast.setups import FastTrainer, assert_same_training, build_trainer, logged, train_both
 
 # The second rank's prompts are the last two.
 ONE_RANK_IDLE = ["abcabcdef", "defg", "ihg", "ihg"]
@@ -27,10 +27,10 @@ def test_two_ranks_have_trls_gradient_when_they_skip_different_rows(tmp_path):
             "--rdzv-endpoint=127.0.0.1:0",
             "--local-addr=127.0.0.1",
             "-m",
-            "tests.trainer.fast.test_ranks",
+            "tests.fast.test_ranks",
             tmp_path,
         ],
-        cwd=Path(__file__).parents[3],
+        cwd=Path(__file__).parents[2],
         env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
         capture_output=True,
         text=True,
@@ -46,14 +46,14 @@ def on_each_rank(folder):
         rank = fast.accelerator.process_index
         assert (fast.accelerator.num_processes, type(fast.model_wrapped).__name__) == (2, "DistributedDataParallel")
         assert_same_training(stock, fast)
-        assert fast._fast_verdicts == {"log-probabilities": None}
+        assert fast._fast.verdicts == {"log-probabilities": None}
         if "prompts" in case and rank == 1:
             assert fast.tokens == [1] * 4
 
     # With real sampling, and a self-check that fails on one rank only.
     trainer = build_trainer(FastTrainer, folder, per_device_train_batch_size=4, max_steps=2)
     if rank == 1:
-        trainer._fast_verdicts.update({"generation": "a test says so", "log-probabilities": "a test says so"})
+        trainer._fast.verdicts.update({"generation": "a test says so", "log-probabilities": "a test says so"})
     trainer.train()
     assert len(logged(trainer, "loss")) == 2
     (folder / f"done-{rank}").touch()

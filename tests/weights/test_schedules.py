@@ -3,7 +3,7 @@ import torch
 
 from tests.trainer.helpers import Recorder, completions_in, logged, low, reward_matrix, trained, wide
 from trl_multiadv import compute_advantages
-from trl_multiadv.trainer.schedules import WeightSchedules, parse_schedule
+from trl_multiadv.weights.schedules import WeightSchedules, parse_schedule
 
 NAMES = ["correct", "short"]
 

@@ -11,8 +11,9 @@ from transformers import PreTrainedModel
 from .packing import Packing
 from .support import Unsupported
 
-# TRL's own method with its model bound: (ids, mask, completion width, **options) -> (log-probs, entropies, aux loss).
-Plain = Callable[..., tuple[Tensor, Tensor | None, Tensor | None]]
+LogProbs = tuple[Tensor, Tensor | None, Tensor | None]  # With the entropies and the auxiliary loss, if asked for.
+# The trainer's own way to get them: (ids, mask, completion width, **options).
+Plain = Callable[..., LogProbs]
 
 
 def is_packable(mask: Tensor, width: int) -> bool:

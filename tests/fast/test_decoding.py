@@ -3,9 +3,9 @@ import torch
 from scipy.stats import chisquare
 from trl import GRPOTrainer
 
-from tests.trainer.fast.setups import ARCHITECTURES, PROMPTS, FastTrainer, build_model, build_trainer
-from trl_multiadv.trainer.fast import decoding
-from trl_multiadv.trainer.fast.attention import install
+from tests.fast.setups import ARCHITECTURES, PROMPTS, FastTrainer, build_model, build_trainer
+from trl_multiadv.fast import decoding
+from trl_multiadv.fast.attention import install
 
 ROWS = [prompt for prompt in PROMPTS for _ in range(3)]
 
@@ -75,7 +75,7 @@ def test_sampling_options_shape_the_distribution_as_in_trl(tmp_path, monkeypatch
         trainer = build_trainer(cls, tmp_path, model, **options)
         completions.append(trainer._generate(ROWS)[1])
     assert completions[1] == completions[0]
-    assert (trainer._fast_verdicts, trainer._fast_reasons) == ({"generation": None}, set())
+    assert (trainer._fast.verdicts, trainer._fast.reasons) == ({"generation": None}, set())
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from accelerate.utils import is_compiled_module
 from transformers import GenerationConfig, PreTrainedModel
 
 
@@ -13,23 +12,6 @@ class Unsupported(Exception):
 def transformer_of(model: Any) -> PreTrainedModel:
     """The transformers model inside a PEFT wrapper, or the model itself."""
     return model if isinstance(model, PreTrainedModel) else model.get_base_model()
-
-
-def setup_obstacle(trainer: Any) -> str | None:
-    """Read only from settings, so that every rank gets the same answer."""
-    args, state = trainer.args, trainer.accelerator.state
-    zero_stage = state.deepspeed_plugin.zero_stage if state.deepspeed_plugin else 0
-    parallelism = getattr(state, "parallelism_config", None)
-    compiled = state.dynamo_plugin.backend != "NO" or args.torch_compile or is_compiled_module(trainer.model)
-    obstacles = {
-        "FSDP and ZeRO-3 make every forward pass a collective call": trainer.is_fsdp_enabled or zero_stage == 3,
-        "tensor, context or sequence parallelism is on": parallelism and parallelism.non_data_parallel_size > 1,
-        "a compiled model needs fixed shapes": compiled or args.device.type in ("xla", "neuron"),
-        "completions have tool turns": trainer.tools or getattr(trainer, "environment_factories", None),
-        "NEFTune's noise depends on the padded length": args.neftune_noise_alpha,
-    }
-    found = next((reason for reason, applies in obstacles.items() if applies), None)
-    return found or model_obstacle(trainer.accelerator.unwrap_model(trainer.model))
 
 
 def model_obstacle(model: Any) -> str | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPT = Path(__file__).parents[3] / "benchmarks" / "speed.py"
+SCRIPT = Path(__file__).parents[2] / "benchmarks" / "speed.py"
 
 
 def run(*arguments):

@@ -3,7 +3,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from torch import nn
 
-from trl_multiadv.trainer.fast.linears import lean_linears
+from trl_multiadv.fast.linears import lean_linears
 
 
 def adapted(dtype=torch.float32, **options):

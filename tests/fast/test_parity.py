@@ -2,7 +2,7 @@ import pytest
 import torch
 from trl import GRPOTrainer
 
-from tests.trainer.fast.setups import (
+from tests.fast.setups import (
     ARCHITECTURES,
     FastTrainer,
     assert_same_training,
@@ -10,6 +10,7 @@ from tests.trainer.fast.setups import (
     build_trainer,
     count_tokens,
     logged,
+    reward,
     script_completions,
     train_both,
 )
@@ -115,7 +116,7 @@ def test_the_self_check_changes_no_result_even_with_dropout(tmp_path, caplog):
     for checked in (False, True):
         trainer = build_trainer(FastTrainer, tmp_path, build_model(attention_dropout=0.2), {"lora_dropout": 0.2})
         if checked:
-            trainer._fast_verdicts.update({"generation": None, "log-probabilities": None})
+            trainer._fast.verdicts.update({"generation": None, "log-probabilities": None})
         trainer.train()
         results.append(trainer.gradients.steps[0])
     assert torch.equal(*results)
@@ -153,7 +154,7 @@ def test_log_probabilities_over_vllms_candidate_sets_equal_trls(tmp_path):
 def test_bfloat16_passes_the_self_check(tmp_path, caplog):
     trainer = build_trainer(FastTrainer, tmp_path, build_model().bfloat16(), {}, bf16=True, gradient_checkpointing=True)
     trainer.train()
-    assert trainer._fast_verdicts == {"generation": None, "log-probabilities": None}
+    assert trainer._fast.verdicts == {"generation": None, "log-probabilities": None}
     assert trainer.gradients.steps[0].norm().isfinite()
 
 
@@ -235,7 +236,7 @@ def test_a_window_that_only_the_mask_knows_about_is_noticed(tmp_path, caplog):
 def test_tool_turns_take_trls_path(tmp_path, caplog):
     trainer = build_trainer(FastTrainer, tmp_path)
     trainer.tools = [len]
-    assert not trainer._fast_enabled
+    assert not trainer._fast.enabled
     assert fallbacks(caplog) == ["Using TRL's own path for the whole step: completions have tool turns."]
 
 
@@ -246,3 +247,17 @@ def test_positions_read_from_the_mask_are_noticed_before_any_batch_is_padded(tmp
     (line,) = fallbacks(caplog)
     # Older TRL calls OPT's own forward, which goes around its backbone, and that is noticed first.
     assert "differ from the plain ones" in line or "does not call its backbone" in line
+
+
+def test_the_shipped_class_at_its_defaults_skips_rows_and_has_trls_gradient(tmp_path, caplog):
+    def length(prompts, completions, **_):
+        return [0.0 if prompt == "ihg" else len(text) * 10.0 for prompt, text in zip(prompts, completions, strict=True)]
+
+    trainers = []
+    for cls, options in ((GRPOTrainer, {"multi_objective_aggregation": "normalize_then_sum"}), (MultiAdvTrainer, {})):
+        trainer = script_completions(build_trainer(cls, tmp_path, reward=[reward, length], max_steps=2, **options))
+        trainer.tokens = count_tokens(trainer)
+        trainer.train()
+        trainers.append(trainer)
+    assert_exact_and_shorter(*trainers, caplog, tolerance=5e-4)  # The two differ in eps, 1e-6 against 1e-4.
+    assert logged(trainers[1], SKIPPED) == [0.25, 0.25]

@@ -7,7 +7,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from tests.tiny import tiny_tokenizer
-from trl_multiadv.trainer.fast import FastPathMixin
+from trl_multiadv import MultiAdvTrainer
+from trl_multiadv.trainer.credit import EstimatorCredit
 
 ALPHABET = "abcdefghi"
 PROMPTS = ["abcabcdefghiabcdefg", "ihg", "a", "defdefabcihgfe"]
@@ -25,8 +26,17 @@ ARCHITECTURES = {
 }
 
 
-class FastTrainer(FastPathMixin, GRPOTrainer):
-    pass
+class TrlsCredit(EstimatorCredit):
+    def assign(self, rollout, weights):
+        return super().assign(rollout, weights)._replace(advantages=rollout.batch["advantages"])
+
+
+class FastTrainer(MultiAdvTrainer):
+    """Our trainer with TRL's own advantages, to the last bit, so that only the fast path differs."""
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self._pipeline.credit = TrlsCredit(self._pipeline.credit._setup)
 
 
 def build_model(kind="llama", **overrides):

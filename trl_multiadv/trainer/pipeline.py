@@ -1,0 +1,64 @@
+"""Choose each stage from the checked options, and pass a batch through them."""
+
+from collections.abc import Callable
+
+from ..weights.schedules import WeightSchedules
+from .adapter import TRL
+from .checks import Setup
+from .credit import EstimatorCredit
+from .fast_path import FastPath
+from .objectives.pacs import Pacs
+from .objectives.policy_gradient import PolicyGradient
+from .objectives.rover import Rover
+from .record import Record
+from .rollout import Batch, Inputs
+from .sources.dynamic_sampling import DynamicSampling
+from .sources.evaluation import Evaluation
+from .sources.generation import Generation
+from .stages import Credit, Objective, RolloutSource, Stateful, WeightPolicy
+
+_OBJECTIVES: dict[str, Callable[[TRL, FastPath, Setup], Objective]] = {"pacs": Pacs, "rover": Rover}
+
+
+class Pipeline:
+    def __init__(self, trl: TRL, setup: Setup, fast: FastPath) -> None:
+        self._trl = trl
+        self.record = Record(trl, setup)
+        self.generation = Generation(trl)
+        self.evaluation = Evaluation(trl, self.generation)
+        sampling = DynamicSampling(trl, setup, self.generation, self.record.warn)
+        schedules = WeightSchedules(setup.schedules, setup.names)
+
+        self.source: RolloutSource = sampling if setup.options.dynamic_sampling else self.generation
+        self.weights: WeightPolicy = schedules
+        self.credit: Credit = EstimatorCredit(setup)
+        self.objective = _OBJECTIVES.get(trl.loss_type, PolicyGradient)(trl, fast, setup)
+        self.stateful: dict[str, Stateful] = {
+            "schedules": schedules,
+            "dynamic_sampling": sampling,
+            "advice": self.record.advisor,
+        }
+        self._new_batch: Batch | None = None
+
+    def batch(self, inputs: Inputs) -> Batch:
+        trl, training = self._trl, self._trl.training
+        weights = self.weights.weights(trl.reward_weights, trl.state.global_step)
+        rollout, sampled = (self.source if training else self.evaluation).rollouts(inputs, weights)
+        rollout.batch["advantages"], explanation = self.credit.assign(rollout, weights)
+        self.objective.prepare(rollout, weights)
+        self.record.add(rollout, sampled, explanation, weights)
+        if training:
+            self.weights.observe([each.rewards for each in sampled])
+            self._new_batch = rollout.batch
+        return rollout.batch
+
+    def micro_batch(self, take: Callable[[], Batch]) -> Batch:
+        """`take` is TRL's step, which asks for a new batch when the last one is used up."""
+        trl, self._new_batch = self._trl, None
+        with self.generation.accounted_for():
+            inputs = take()
+        batch, self._new_batch = self._new_batch, None
+        if batch is None or trl.micro_batches is None:
+            return inputs
+        trl.micro_batches = arranged = self.objective.arrange(batch, trl.micro_batches)
+        return arranged[trl.micro_steps % len(arranged)]

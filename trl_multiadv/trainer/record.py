@@ -1,0 +1,98 @@
+"""What is kept of each batch: the logged figures, TRL's table of completions, warnings and the reward log."""
+
+import logging
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from .. import reward_log
+from ..estimators.explain import Explanation
+from .adapter import TRL
+from .advice import Advisor, small_batch_warning
+from .checks import Setup
+from .metrics import MetricWindow
+from .rollout import Rollout
+
+logger = logging.getLogger(__name__)
+
+
+class Record:
+    def __init__(self, trl: TRL, setup: Setup) -> None:
+        self._trl, self._setup = trl, setup
+        self._windows = {"train": MetricWindow(setup.names), "eval": MetricWindow(setup.names)}
+        self._warned: set[str] = set()
+        self.advisor = Advisor(setup.names, setup.estimator)
+        self.batches = 0
+        if warning := small_batch_warning(setup.estimator, trl.args.generation_batch_size // trl.num_generations):
+            self.warn(warning)
+
+    def add(self, rollout: Rollout, sampled: Sequence[Rollout], explanation: Explanation, weights: Tensor) -> None:
+        trl = self._trl
+        # TRL logged its own advantages; the table must show ours.
+        advantages = explanation.advantages.flatten().float().tolist()
+        padding = len(rollout.batch["advantages"]) * trl.accelerator.num_processes - len(advantages)
+        replace_last(trl.table["advantages"], advantages + [0.0] * padding)
+        self._windows[trl.mode].add(sampled, explanation, weights)
+        if not trl.training:
+            return
+        for warning in self.advisor.observe(explanation, weights):
+            self.warn(warning)
+        self.batches += 1
+        if self._keeps_log:
+            reward_log.append_groups(trl.args.output_dir, self._groups(explanation, weights))
+
+    def flush(self) -> None:
+        """Hand the figures since the last log to TRL, in place of its own."""
+        mode = self._trl.mode
+        self._trl.metrics[mode].update({name: [value] for name, value in self._windows[mode].flush().items()})
+
+    def rewind(self, step: int, batches: int) -> None:
+        """Go back to where training is about to go on from."""
+        self.batches = batches
+        if self._keeps_log and (aside := reward_log.rewind(self._trl.args.output_dir, step)) and not step:
+            self.warn(f"The reward log of an earlier run in this folder was moved to {aside}.")
+
+    def warn(self, message: str) -> None:
+        if self._trl.accelerator.is_main_process and message not in self._warned:
+            self._warned.add(message)
+            logger.warning(message)
+
+    @property
+    def _keeps_log(self) -> bool:
+        return self._setup.options.log_rewards and self._trl.accelerator.is_main_process
+
+    def _groups(self, explanation: Explanation, weights: Tensor) -> Iterator[dict[str, object]]:
+        trl, names = self._trl, self._setup.names
+        count, size = explanation.advantages.shape
+        per_reward = {"rewards": _short(explanation.rewards.mT)}
+        if explanation.contributions is not None:
+            per_reward["contributions"] = _short(explanation.contributions.mT)
+        shared = {"estimator": self._setup.estimator.name, "weights": dict(zip(names, _short(weights), strict=True))}
+        prompts, texts = last(trl.table["prompt"], count * size), last(trl.table["completion"], count * size)
+
+        for index, advantages in enumerate(_short(explanation.advantages)):
+            group: dict[str, object] = {"step": trl.state.global_step + 1, "batch": self.batches, "group": index}
+            group |= shared | {key: dict(zip(names, values[index], strict=True)) for key, values in per_reward.items()}
+            group["advantages"] = advantages
+            if self._setup.options.log_reward_text:
+                group |= {"prompt": prompts[index * size], "completions": texts[index * size : (index + 1) * size]}
+            yield group
+
+
+def last(column: deque[object], count: int) -> list[object]:
+    return list(column)[-count:]
+
+
+def replace_last(column: deque[object], values: Sequence[object]) -> None:
+    for _ in range(min(len(values), len(column))):
+        column.pop()
+    column.extend(values)
+
+
+def _short(values: Tensor) -> list:
+    """Nested lists of the shortest decimals that give back the same float32, with None for NaN."""
+    decimals: np.ndarray = values.detach().float().numpy().astype(str).astype(float).astype(object)
+    decimals[values.isnan().numpy()] = None
+    return decimals.tolist()

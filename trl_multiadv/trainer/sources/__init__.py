@@ -1,0 +1,1 @@
+"""Where the completions of a batch come from."""

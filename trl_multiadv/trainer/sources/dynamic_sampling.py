@@ -1,0 +1,121 @@
+"""DAPO's dynamic sampling (arXiv 2503.14476): replace groups that carry no signal with groups of new prompts."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import cast
+
+import numpy as np
+import torch
+from accelerate.utils import gather_object
+from torch import Tensor
+from trl.trainer.utils import pad
+
+from ...estimators.stats import GROUP, Moments
+from ..adapter import TRL, Table
+from ..checks import Setup
+from ..record import last, replace_last
+from ..rollout import Batch, Inputs, Rollout, tensors, written
+from .generation import Generation
+
+
+class DynamicSampling:
+    """Every rank sees the same gathered rewards and the same order of prompts, so all make the same choices."""
+
+    def __init__(self, trl: TRL, setup: Setup, generation: Generation, warn: Callable[[str], None]) -> None:
+        self._trl, self._generation, self._warn = trl, generation, warn
+        self._reward, self._limit = setup.sampling_reward, setup.options.dynamic_sampling_rounds
+        self._drawn = 0
+
+    def state_dict(self) -> dict[str, int]:
+        return {"drawn": self._drawn}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        self._drawn = state.get("drawn", 0)
+
+    def rollouts(self, inputs: Inputs, weights: Tensor) -> tuple[Rollout, list[Rollout]]:
+        trl = self._trl
+        total = len(inputs) * trl.accelerator.num_processes
+        wanted = total // trl.num_generations
+        tried = set(gather_object([repr(row.get("prompt")) for row in inputs]))
+        rounds, tables, signal = [], [], torch.zeros(0, dtype=torch.bool)
+        while True:
+            rounds.append(self._generation.roll_out(inputs))
+            tables.append({key: last(column, total) for key, column in _columns(trl.table).items()})
+            signal = torch.cat([signal, self._has_signal(rounds[-1], weights)])
+            if signal.sum() >= wanted or len(rounds) >= self._limit:
+                break
+            rows = [row for row in self._draw(wanted, tried) for _ in range(trl.num_generations)]
+            inputs = [dict(row) for row in rows[trl.own_rows(total)]]
+
+        metrics = trl.metrics["train"]
+        metrics["dynamic_sampling/rounds"].append(len(rounds))
+        metrics["dynamic_sampling/frac_groups_with_signal"].append(signal.double().mean().item())
+        metrics["dynamic_sampling/frac_batch_filled"].append(min(int(signal.sum()) / wanted, 1.0))
+        if signal.sum() < wanted:
+            self._warn(
+                f"Dynamic sampling did not fill the batch in {self._limit} rounds, so groups with no signal fill the "
+                "rest. dynamic_sampling/frac_batch_filled shows how often. The prompts may be too easy or too hard."
+            )
+        if len(rounds) == 1:
+            return rounds[0], rounds
+        groups = (~signal).argsort(stable=True)[:wanted]
+        chosen = torch.arange(total * len(rounds)).view(-1, trl.num_generations)[groups].flatten()
+        # TRL's table of completions holds the last round. It must show the batch that is trained on.
+        for key, column in _columns(trl.table).items():
+            values = [value for table in tables for value in ([None] * total + table.get(key, []))[-total:]]
+            replace_last(column, [values[row] for row in chosen.tolist()])
+        return self._merge(rounds, chosen), rounds
+
+    def _has_signal(self, rollout: Rollout, weights: Tensor) -> Tensor:
+        varies = Moments(rollout.grouped_rewards.double(), GROUP, ddof=1).varies[:, 0]
+        return (varies & (weights != 0)).any(-1) if self._reward is None else varies[:, self._reward]
+
+    def _draw(self, count: int, tried: set[str]) -> Inputs:
+        """The next prompts of a shuffled order of our own, which leaves the data loader's position alone."""
+        dataset, seed = self._trl.train_dataset, self._trl.args.seed
+        rows: Inputs = []
+        skips_left = len(tried) + count  # A dataset with too few distinct prompts has to repeat them.
+        while len(rows) < count:
+            cycle, position = divmod(self._drawn, len(dataset))
+            self._drawn += 1
+            row: dict[str, object] = dataset[int(_order(seed, cycle, len(dataset))[position])]
+            prompt = repr(row.get("prompt"))
+            if prompt in tried and skips_left:
+                skips_left -= 1
+            else:
+                tried.add(prompt)
+                rows.append(row)
+        return rows
+
+    def _merge(self, rounds: list[Rollout], chosen: Tensor) -> Rollout:
+        """Deal the chosen rows of all rounds and ranks out to the ranks again."""
+        trl, first = self._trl, rounds[0]
+        own = [{key: value.cpu() for key, value in tensors(each.batch).items() if value.ndim} for each in rounds]
+        parts: list[dict[str, Tensor]] = [part for each in own for part in gather_object([each])]
+        mine = [divmod(row, len(parts[0]["advantages"])) for row in chosen[first.rows].tolist()]
+
+        token = trl.tokenizer.pad_token_id
+        fillers = {"prompt_ids": token, "completion_ids": token, "tool_mask": 1, "sampling_mask": -1}
+        merged = {}
+        for key in own[0]:
+            rows: list[Tensor] = [parts[part][key][row] for part, row in mine]
+            side = "left" if key.startswith("prompt_") else "right"
+            column: Tensor = pad(rows, fillers.get(key, 0), side) if rows[0].ndim else torch.stack(rows)
+            merged[key] = column.to(trl.device)
+        batch = cast(Batch, {**first.batch, **merged})
+        batch["num_items_in_batch"] = trl.gather(written(batch).sum()).sum()
+        scores = zip(*((each.rewards, each.lengths, each.truncated) for each in rounds), strict=True)
+        rewards, lengths, truncated = (torch.cat(column)[chosen] for column in scores)
+        return replace(first, batch=batch, rewards=rewards, lengths=lengths, truncated=truncated)
+
+
+@lru_cache(maxsize=1)
+def _order(seed: int, cycle: int, size: int) -> np.ndarray:
+    return np.random.default_rng([seed, cycle]).permutation(size)
+
+
+def _columns(table: Table) -> dict[tuple[str, str], deque[object]]:
+    named = {(key, name): column for key in ("rewards", "extra") for name, column in table[key].items()}
+    return {("prompt", ""): table["prompt"], ("completion", ""): table["completion"], **named}

@@ -1,0 +1,52 @@
+"""Let TRL generate and score, and keep the rewards and lengths that it would throw away."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from ..adapter import TRL, moved
+from ..reward_guard import guarded_rewards
+from ..rollout import Inputs, Rollout
+
+
+class Generation:
+    def __init__(self, trl: TRL) -> None:
+        self._trl = trl
+        self._lengths: Tensor | None = None
+        self._rewards: Tensor | None = None
+
+    def rollouts(self, inputs: Inputs, weights: Tensor) -> tuple[Rollout, list[Rollout]]:
+        rollout = self.roll_out(inputs)
+        return rollout, [rollout]
+
+    def roll_out(self, inputs: Inputs) -> Rollout:
+        trl = self._trl
+        size = trl.num_generations if trl.training else trl.num_generations_eval
+        batch = trl.generate_and_score(inputs)
+        rewards, lengths, self._rewards, self._lengths = self._rewards, self._lengths, None, None
+        if rewards is None or lengths is None:
+            raise moved("completions were made without _generate, or scored without _calculate_rewards")
+        return Rollout(batch, rewards, lengths[:, 0], lengths[:, 1].bool(), size, trl.own_rows(len(rewards)))
+
+    def measure(self, completions: list[list[int]], tool_masks: list[list[int]] | None) -> None:
+        """Note how many tokens the model wrote in each completion, and whether it was cut off."""
+        trl = self._trl
+        lengths = map(len, completions) if tool_masks is None else map(sum, tool_masks)
+        endings = {*trl.eos_token_ids, trl.tokenizer.pad_token_id}
+        local = [[length, ids[-1] not in endings] for length, ids in zip(lengths, completions, strict=True)]
+        self._lengths = trl.gather(torch.tensor(local, device=trl.device)).cpu()
+
+    def score(self, calculate: Callable[[], Tensor], rows: int) -> Tensor:
+        rewards = guarded_rewards(self._trl, calculate, rows)
+        self._rewards = rewards.detach().to("cpu", copy=True)
+        return rewards
+
+    @contextmanager
+    def accounted_for(self) -> Iterator[None]:
+        """Stop if TRL makes completions within the block that do not become a rollout."""
+        self._rewards = self._lengths = None
+        yield
+        if self._rewards is not None or self._lengths is not None:
+            raise moved("a batch was made without _generate_and_score_completions")

@@ -1,0 +1,1 @@
+"""Each reward's weight at the current step."""
