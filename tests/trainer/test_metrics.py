@@ -79,3 +79,14 @@ def test_scoring_is_seeded_and_leaves_the_trainer_as_it_was(tiny_model, tmp_path
     assert torch.equal(first, again) and not torch.equal(first, other)
     assert torch.equal(state, torch.get_rng_state())
     assert trainer.model.training and not trainer._metrics["eval"]
+
+
+def test_scoring_keeps_each_completion_beside_its_rewards(tiny_model, tmp_path):
+    def first_letter(completions, **_):
+        return [float(ord(text[:1] or "\0")) for text in completions]
+
+    trainer = trained(tiny_model, tmp_path, [first_letter], max_steps=1)
+    table = list(trainer._logs["completion"])
+    scored = trainer._score_held_out(prompts(7), num_generations=3)
+    assert [first_letter(group) for group in scored.completions] == scored.rewards[..., 0].tolist()
+    assert list(trainer._logs["completion"]) == table

@@ -180,7 +180,10 @@ class TRL:
 
     @contextmanager
     def sampling_aside(self, greedy: bool) -> Iterator[None]:
-        """Have TRL sample rows one by one and keep no record. It takes such settings only as attributes."""
+        """Have TRL sample rows one by one into a new table, and log nothing.
+
+        It takes such settings only as attributes.
+        """
         with ExitStack() as stack:
 
             def use(owner: object, **settings: object) -> None:
@@ -188,8 +191,11 @@ class TRL:
                     stack.callback(setattr, owner, name, getattr(owner, name))
                     setattr(owner, name, value)
 
+            table = {
+                key: deque() if isinstance(each, deque) else defaultdict(deque) for key, each in self.table.items()
+            }
             # A batch here may split a group, so vLLM must not assume runs of equal prompts.
-            use(self, num_generations_eval=1, metrics=deepcopy(self.metrics), table=deepcopy(self.table))
+            use(self, num_generations_eval=1, metrics=deepcopy(self.metrics), table=table)
             if greedy and self.use_vllm:
                 use(self._vllm, temperature=0.0)
             elif greedy:

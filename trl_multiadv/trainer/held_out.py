@@ -17,6 +17,7 @@ class Scored(NamedTuple):
     rewards: Tensor  # [prompts, generations, rewards], NaN for missing
     lengths: Tensor  # [prompts, generations]
     truncated: Tensor  # [prompts, generations]
+    completions: list[list[object]]  # [prompts][generations]: text or messages, as in TRL's table
 
 
 class HeldOut:
@@ -42,7 +43,10 @@ class HeldOut:
                     trl.model.eval()  # Continuous batching leaves the model in training mode.
                     rollout = self._generation.roll_out([dataset[row] for row in padded[trl.own_rows(len(padded))]])
                     parts.append([each[: len(real)] for each in (rollout.rewards, rollout.lengths, rollout.truncated)])
+                texts = list(trl.table["completion"])
         finally:
             self.active = False
-        columns = (torch.cat(column).unflatten(0, (len(dataset), generations)) for column in zip(*parts, strict=True))
-        return Scored(list(trl.reward_names), *columns)
+        shape = len(dataset), generations
+        rewards, lengths, truncated = (torch.cat(column).unflatten(0, shape) for column in zip(*parts, strict=True))
+        completions = [texts[start : start + generations] for start in range(0, len(rows), generations)]
+        return Scored(list(trl.reward_names), rewards, lengths, truncated, completions)
