@@ -10,13 +10,14 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from .cases import Case
-from .sandbox.verdicts import FAILED, PASSED, READY
+from .problem import Case, Problem
+from .sandbox.job import Job
+from .sandbox.verdicts import FAILED, PASSED, READY, SKIPPED
 
 _SANDBOX = Path(__file__).resolve().with_name("sandbox")
 _SYSTEM_PATHS = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternatives", "/nix/store")
@@ -63,32 +64,36 @@ def choose_isolation(isolation: str) -> bool:
 def _problem(bubblewrap: bool) -> str:
     if bubblewrap and not shutil.which("bwrap"):
         return "bwrap is not installed"
+    trial = Problem((Case.of("script", sources=["assert one == 1"], module="solution"),))
     try:
-        outcome = run("one = 1", [Case(None, "assert one == 1")], Limits(_START_SECONDS, 1 << 30, bubblewrap))
+        outcome = run("one = 1", trial, Limits(_START_SECONDS, 1 << 30, bubblewrap))
     except (OSError, RuntimeError) as error:
         return str(error)
     return "" if outcome.passed else "a correct program failed its test"
 
 
-def run(program: str, cases: Sequence[Case], limits: Limits) -> Outcome:
+def run(program: str, problem: Problem, limits: Limits) -> Outcome:
     if not program.strip():
         return Outcome(0.0, False)
     with _scratch() as folder:
-        verdicts = _supervise(program, cases, limits, folder)
-    clean = verdicts.count(PASSED) + verdicts.count(FAILED)
-    return Outcome(verdicts.count(PASSED) / len(cases), clean == len(cases))
+        verdicts = _supervise(program, problem, limits, folder)
+    passed, counted = verdicts.count(PASSED), max(len(problem.cases) - verdicts.count(SKIPPED), 1)
+    return Outcome(passed / counted, passed + verdicts.count(FAILED) == counted)
 
 
-def _supervise(program: str, cases: Sequence[Case], limits: Limits, folder: str) -> bytes:
-    secrets = [json.dumps(case.expected).encode() for case in cases]
-    tests = [(case.stdin, len(secret)) for case, secret in zip(cases, secrets, strict=True)]
-    job = json.dumps({"program": program, "tests": tests, "seconds": limits.seconds, "memory": limits.memory}).encode()
-    command = [sys.executable, "-sPB", "-X", "utf8", "-c", _START, str(_SANDBOX.parent), str(len(job))]
+def _supervise(program: str, problem: Problem, limits: Limits, folder: str) -> bytes:
+    parts = [(case.kind, case.stdin.encode(errors="replace"), case.secret.encode()) for case in problem.cases]
+    tests = [(kind, len(stdin), len(secret)) for kind, stdin, secret in parts]
+    job = json.dumps(
+        Job(program, problem.given, problem.header, problem.usual_imports, tests, limits.seconds, limits.memory)
+    ).encode()
+    python = [sys.executable, "-sPB", "-X", "utf8", "-X", "int_max_str_digits=0"]
+    command = [*python, "-c", _START, str(_SANDBOX.parent), str(len(job))]
     # Unlike a pipe, a socket cannot be opened again through /proc.
     ours, theirs = socket.socketpair()
     with ours, theirs, tempfile.TemporaryFile() as errors:
         with tempfile.TemporaryFile() as request:
-            request.writelines([job, *secrets])
+            request.writelines([job, *(part for _, stdin, secret in parts for part in (stdin, secret))])
             request.flush()
             process = subprocess.Popen(
                 [*(_bubblewrap() if limits.bubblewrap else ()), *command],

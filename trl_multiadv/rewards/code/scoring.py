@@ -1,7 +1,8 @@
 """The two code rewards, which share one execution."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Annotated, Any, Literal
@@ -12,8 +13,10 @@ from ...validation import Seconds, Text, Whole, checked
 from ..base import Column, Reward, Scores, make_reward
 from ..sharing import Memo
 from ..text import text_of
-from .cases import program_of, read_cases
 from .launch import Limits, Outcome, choose_isolation, run
+from .layouts import COMPANIONS, long_integers, read_problem
+from .problem import Problem
+from .program import program_of
 
 Megabytes = Annotated[Whole, Field(ge=64)]
 Isolation = Literal["auto", "bubblewrap", "process"]
@@ -26,7 +29,8 @@ def code_tests(
     """The share of a row's tests that the completion's fenced Python block passes; `None` for a row with no tests.
 
     Args:
-        tests_column: A list of assert statements or of `{"input", "output"}` cases, or the JSON text of one.
+        tests_column: Assert statements, `{"input", "output"}` cases, a pytest or unittest file, or tests as HumanEval,
+            MBPP, APPS, CodeContests or LiveCodeBench lays them out.
         timeout: Seconds for each test. After a program's third timeout, its remaining tests count as failed.
         memory_mb: The program's address space, in MiB.
         isolation: `"bubblewrap"`, `"process"` (the program can reach your files), or `"auto"` for the first that works.
@@ -61,9 +65,11 @@ def _execution(column: str, limits: Limits) -> Memo:
 
 
 def _execute(column: Column, limits: Limits, /, completions: Sequence[Any], **batch: Any) -> list[Outcome | None]:
+    with long_integers():
+        problems = list(_problems(column, batch))
     jobs = [
-        (program_of(text_of(completion), cases), cases) if cases else None
-        for completion, cases in zip(completions, column.read(batch, read_cases), strict=True)
+        (program_of(text_of(completion), problem), problem) if problem and problem.cases else None
+        for completion, problem in zip(completions, problems, strict=True)
     ]
     distinct = list(dict.fromkeys(filter(None, jobs)))
     # Time limits are on the clock, so the ranks of one machine must not each claim all its cores.
@@ -71,3 +77,19 @@ def _execute(column: Column, limits: Limits, /, completions: Sequence[Any], **ba
     with ThreadPoolExecutor(min(max(workers, 1), 32)) as pool:
         outcomes = dict(zip(distinct, pool.map(lambda job: run(job[0], job[1], limits), distinct), strict=True))
     return [outcomes[job] if job else None for job in jobs]
+
+
+def _problems(column: Column, batch: Mapping[str, Any]) -> Iterator[Problem | None]:
+    cells = batch[column.name]
+    companions = {
+        key: values
+        for name, values in batch.items()
+        if (key := re.sub(r"[\s-]", "_", name.strip().lower())) in COMPANIONS
+        if isinstance(values, list | tuple) and len(values) == len(cells)
+    }
+    previous, problem = None, None
+    for index, cell in enumerate(cells):
+        row = {key: values[index] for key, values in companions.items()}
+        if (written := repr((cell, row))) != previous:  # A group's completions share a row, which may be megabytes.
+            previous, [problem] = written, column.read({column.name: [cell]}, partial(read_problem, row))
+        yield problem

@@ -1,1 +1,1 @@
-"""What runs beside untrusted code. It imports only the standard library and its own modules."""
+"""What runs beside untrusted code. It imports only the standard library, its own modules, and pytest on demand."""

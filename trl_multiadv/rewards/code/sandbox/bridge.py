@@ -5,15 +5,17 @@ Data crosses by value, as JSON, and is rebuilt from the receiver's own types, so
 """
 
 import builtins
+import contextlib
 import json
 import operator
 import os
 import sys
 from collections import deque, namedtuple
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from .job import TEST_MODULES
 from .verdicts import ERROR
 
 _LONGEST_MESSAGE = 64 << 20
@@ -28,21 +30,42 @@ _FROM_TEXT = {
     "time": ("datetime", "fromisoformat"),
     "datetime": ("datetime", "fromisoformat"),
 }
+# The only classes that a solution can name to a test. With `exec` or `type`, it could run code there.
+_TYPES: dict[str, type] = {
+    **{kind.__name__: kind for kind in (type(None), object, bool, int, float, complex, str, dict, range)},
+    **{name: kind for name, kind in vars(builtins).items() if isinstance(kind, type) and issubclass(kind, Exception)},
+    **_COLLECTIONS,
+    **_BYTES,
+}
 
-# A solution may call a function that a test has handed to it, and do nothing else with the test's objects.
-TEST_OFFERS: dict[str, Callable[..., Any]] = {"call": operator.call}
-SOLUTION_OFFERS: dict[str, Callable[..., Any]] = {
+
+def _public(access: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(owner: object, name: str, *value: object) -> Any:
+        if name.startswith("_") or any(kind.__module__ not in TEST_MODULES for kind in type(owner).__mro__[:-1]):
+            raise AttributeError(name)
+        return access(owner, name, *value)
+
+    return guarded
+
+
+# A solution may use what a test has handed to it, but not look behind it: a function's globals hold the answers.
+_TEST_OFFERS: dict[str, Callable[..., Any]] = {
+    **{func.__name__: func for func in (isinstance, iter, next, len, bool, operator.call, operator.eq)},
+    **{func.__name__: _public(func) for func in (getattr, setattr)},
+}
+_SOLUTION_OFFERS: dict[str, Callable[..., Any]] = {
     **{func.__name__: func for func in (getattr, setattr, isinstance, iter, next, len, bool, str, repr)},
     **{name: getattr(operator, name) for name in ("call", "getitem", "setitem", "eq", "add", "mul")},
 }
 
 
 class Bridge:
-    def __init__(self, descriptor: int, offers: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(self, descriptor: int, *, in_test: bool) -> None:
         self._reader, self._writer = os.fdopen(descriptor, "rb"), os.fdopen(os.dup(descriptor), "wb")
-        self._offers = offers
+        self._in_test = in_test
         self._ours: dict[int, Any] = {}
         self._theirs: dict[int, Remote] = {}
+        self._their_errors: dict[int, type] = {}
 
     def ask(self, operation: str, /, *args: Any, **kwargs: Any) -> Any:
         sent = [self._encode(argument) for argument in args]
@@ -52,10 +75,10 @@ class Bridge:
             _overwrite(args[index], self._decode(after))
         if kind == "result":
             return self._decode(value)
-        error_class = getattr(builtins, value[0], None)
+        error_class = self._decode(value[0])
         if not (isinstance(error_class, type) and issubclass(error_class, Exception)):
             error_class = Exception
-        if error_class is StopIteration and operation != "next":
+        if issubclass(error_class, StopIteration) and operation != "next":
             error_class = RuntimeError  # It would end `all(map(solution, ...))` early, and true.
         error = error_class.__new__(error_class)
         error.args = (str(value[1]),)
@@ -68,10 +91,9 @@ class Bridge:
             _, operation, sent, keywords = message
             args, kwargs = [self._decode(argument) for argument in sent], self._decode(keywords)
             try:
-                reply = ["result", self._encode(self._offers[operation](*args, **kwargs))]
+                reply = ["result", self._encode(self._perform(operation, args, kwargs))]
             except Exception as error:
-                built_in = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
-                reply = ["error", [built_in.__name__, str(error)]]
+                reply = ["error", [self._encode(type(error)), str(error)]]
             # Tests of a function that works in place look at its arguments afterwards.
             after = [self._encode(argument) for argument in args]
             self._send(*reply, [(index, now) for index, now in enumerate(after) if now != sent[index]])
@@ -82,6 +104,13 @@ class Bridge:
 
     def announced(self) -> Any:
         return self._decode(self._receive()[1])
+
+    def _perform(self, operation: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if not self._in_test:
+            return _SOLUTION_OFFERS[operation](*args, **kwargs)
+        if operation not in _TEST_OFFERS or id(args[0]) not in self._ours:
+            raise TypeError(f"a test's object does not offer {operation}")
+        return _TEST_OFFERS[operation](*args, **kwargs)
 
     def _send(self, *message: Any) -> None:
         try:
@@ -121,7 +150,22 @@ class Bridge:
         name = type(value).__name__
         if name in _FROM_TEXT and type(value).__module__ == _FROM_TEXT[name][0]:
             return [name, str(value)]
-        return self._keep(value)
+        return self._encode_callable(value) if callable(value) else self._keep(value)
+
+    def _encode_callable(self, value: Any) -> list[Any]:
+        name = getattr(value, "__name__", None)
+        if not isinstance(name, str):
+            return self._keep(value)
+        if _TYPES.get(name) is value:
+            return ["type", name]
+        if self._in_test and (path := _standard_path(value)):
+            return ["standard", path]
+        if isinstance(value, type) and issubclass(value, Exception):
+            if keys := [key for key, copy in self._their_errors.items() if copy is value]:
+                return ["yours", keys[0]]
+            base = next(kind for kind in value.__bases__ if issubclass(kind, Exception))
+            return ["error class", [self._keep(value)[1], name, self._encode(base)]]
+        return ["function", [self._keep(value)[1], name]]
 
     def _keep(self, value: Any) -> list[Any]:
         self._ours[id(value)] = value
@@ -150,7 +194,28 @@ class Bridge:
                 return {self._decode(key): self._decode(item) for key, item in content}
             case "yours":
                 return self._ours[content]
+            case "type":
+                return _TYPES[content]
+            case "standard" if not self._in_test:
+                return operator.attrgetter(content[1])(import_module(content[0]))
+            case "error class":
+                key, title, base = content
+                return self._their_errors.setdefault(key, type(title, (self._decode(base),), {}))
+            case "function":
+                remote = self._decode(["mine", content[0]])
+                vars(remote)["__name__"] = str(content[1])
+                return remote
         return self._theirs.setdefault(content, Remote(self, content))
+
+
+def _standard_path(value: Any) -> list[str] | None:
+    """Where the standard library has this class or function, such as `abs`, `math.sqrt` or `str.upper`."""
+    module = getattr(getattr(value, "__objclass__", value), "__module__", None) or ""
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        with contextlib.suppress(AttributeError, KeyError):
+            if operator.attrgetter(value.__qualname__)(sys.modules[module]) is value:
+                return [module, value.__qualname__]
+    return None
 
 
 def _overwrite(original: Any, changed: Any) -> None:
@@ -178,9 +243,13 @@ class Remote:
     def __instancecheck__(self, instance: object) -> bool:
         return isinstance(instance, Remote) and bool(self._bridge.ask("isinstance", instance, self))
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__array"):  # numpy would take the answer for an address in this process.
+            raise AttributeError(name)
+        return self._bridge.ask("getattr", self, name)
+
     __hash__ = object.__hash__
     __call__ = _forwarded("call")
-    __getattr__ = _forwarded("getattr")
     __setattr__ = _forwarded("setattr")
     __getitem__ = _forwarded("getitem")
     __setitem__ = _forwarded("setitem")

@@ -1,7 +1,7 @@
 """Run one program's tests, each in a fresh process, and write one verdict a test to standard output.
 
-Standard input is a file: the job, then each test's expected part. The supervisor reads only the job, so a solution
-forked from it inherits no answer. A second child, the checker, reads the answer, and its exit status is the verdict.
+Standard input is a file: the job, then each test's input and secret. The supervisor never reads a secret, so a solution
+forked from it inherits no answer. A second child, the checker, reads it, and its exit status is the verdict.
 """
 
 import json
@@ -11,11 +11,12 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from importlib import import_module
 
-from . import roles
+from . import checker, solution
 from .confine import confine, hide_from_children
-from .verdicts import ERROR, FAILED, PASSED, READY, TIMEOUT
+from .job import Job, Kind
+from .verdicts import ERROR, FAILED, PASSED, READY, SKIPPED, TIMEOUT
 
 _MOST_TIMEOUTS = 3
 _MOST_THREADS = 64
@@ -29,63 +30,66 @@ def main(job_size: int) -> None:
     # numpy starts a thread for each core that it sees, which would exhaust the limits on a large machine.
     cores = sorted(os.sched_getaffinity(0), key=lambda _: os.urandom(2))
     os.sched_setaffinity(0, cores[:_MOST_CORES])
-    job = json.loads(os.pread(0, job_size, 0))
+    job = Job(*json.loads(os.pread(0, job_size, 0)))
     _check_confinement(job)
+    # Imported here, they cost their time once, and none of a test's.
+    for module in solution.USUAL_MODULES if job.usual_imports else ():
+        import_module(module)
+    if any(kind == "pytest" for kind, _, _ in job.tests):
+        import_module(".with_pytest", __package__)
     os.write(1, bytes([READY]))
     offset, timeouts = job_size, 0
-    for stdin, size in job["tests"]:
-        verdict = _run_test(job, stdin, offset, size)
+    for kind, stdin_size, size in job.tests:
+        verdict = _run_test(job, kind, os.pread(0, stdin_size, offset), offset + stdin_size, size)
         os.write(1, bytes([verdict]))
-        offset, timeouts = offset + size, timeouts + (verdict == TIMEOUT)
+        offset, timeouts = offset + stdin_size + size, timeouts + (verdict == TIMEOUT)
         if timeouts == _MOST_TIMEOUTS:
             break
     os._exit(0)
 
 
-def _check_confinement(job: dict[str, Any]) -> None:
+def _check_confinement(job: Job) -> None:
     """A kernel that refuses the restrictions must stop the run, not fail every test."""
     if (child := os.fork()) == 0:
-        confine(job["seconds"], job["memory"])
+        confine(job.seconds, job.memory)
         os._exit(0)
     if os.waitpid(child, 0)[1]:
         os._exit(1)
 
 
-def _run_test(job: dict[str, Any], stdin: str | None, offset: int, size: int) -> int:
+def _run_test(job: Job, kind: Kind, stdin: bytes, offset: int, size: int) -> int:
     source, output = os.memfd_create("stdin"), os.memfd_create("stdout")
-    os.pwrite(source, (stdin or "").encode(errors="replace"), 0)
+    os.pwrite(source, stdin, 0)
 
-    def expected() -> str:
-        return json.loads(os.pread(0, size, offset))
+    def check() -> int:
+        return checker.CHECKS[kind](3, **json.loads(os.pread(0, size, offset)))
 
-    if stdin is None:
+    if kind != "output":
         near, far = (end.detach() for end in socket.socketpair())
-        solution = _Child(job, lambda: roles.serve_module(job["program"], 3), source, output, far)
-        checker = _Child(job, lambda: roles.check_assertions(expected(), 3), 0, None, near)
+        program = _Child(job, lambda: solution.serve_module(job, 3), source, output, far)
+        judge = _Child(job, check, 0, None, near)
         os.close(near)
         os.close(far)
-        verdict = checker.wait(solution)
-        solution.end()
+        verdict = judge.wait(program)
+        program.end()
     else:
-        solution = _Child(job, lambda: roles.run_script(job["program"]), source, output, None)
-        status = solution.wait(solution)
+        program = _Child(job, lambda: solution.run_script(job), source, output, None)
+        status = program.wait(program)
         if status == 0:
-            checker = _Child(job, lambda: roles.check_output(expected(), 3), 0, None, output)
-            verdict = checker.wait(checker)
+            judge = _Child(job, check, 0, None, output)
+            verdict = judge.wait(judge)
         else:
             verdict = None if status is None else ERROR
     os.close(source)
     os.close(output)
-    return TIMEOUT if verdict is None else verdict if verdict in (PASSED, FAILED) else ERROR
+    return TIMEOUT if verdict is None else verdict if verdict in (PASSED, FAILED, SKIPPED) else ERROR
 
 
 class _Child:
     """A confined process whose only open files are `stdin`, `stdout` and `extra`, which becomes descriptor 3."""
 
-    def __init__(
-        self, job: dict[str, Any], role: Callable[[], int], stdin: int, stdout: int | None, extra: int | None
-    ) -> None:
-        self._deadline = time.monotonic() + job["seconds"]
+    def __init__(self, job: Job, role: Callable[[], int], stdin: int, stdout: int | None, extra: int | None) -> None:
+        self._deadline = time.monotonic() + job.seconds
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
         self.pid = os.fork()
         if self.pid:
@@ -97,7 +101,7 @@ class _Child:
                 os.dup2(nowhere if descriptor is None else descriptor, target)
             os.closerange(4, 1024)
             sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
-            confine(job["seconds"], job["memory"])
+            confine(job.seconds, job.memory)
             status = role()
         finally:
             os._exit(status)

@@ -1,0 +1,19 @@
+"""What the trainer tells the supervisor. A solution can read all of it, so it holds no expected value."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal["output", "call", "script", "pytest"]
+
+# What a test's module is called as a script and under pytest, and its function that finds an entry point.
+TEST_MODULES = ("__main__", "test_solution")
+CANDIDATE = "__candidate__"
+
+
+class Job(NamedTuple):
+    program: str
+    given: str
+    header: str
+    usual_imports: bool
+    tests: list[tuple[Kind, int, int]]  # With the sizes of its standard input and of its secret.
+    seconds: float
+    memory: int
