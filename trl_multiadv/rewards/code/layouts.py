@@ -84,10 +84,10 @@ def _tests(cell: object) -> Sequence[object]:
         inputs, outputs = cell["inputs"], cell.get("outputs")
     else:
         inputs, outputs = cell.get("input"), cell.get("output")
-        # Lists of two lengths are the lines of one test, unless their items are whole texts.
-        lists = isinstance(inputs, list) and isinstance(outputs, list)
-        if not (lists and (len(inputs) == len(outputs) or any("\n" in str(item) for item in inputs + outputs))):
+        if not isinstance(inputs, list) or not isinstance(outputs, list):
             return [cell]
+        if len(inputs) != len(outputs) and not any("\n" in str(item) for item in inputs + outputs):
+            return [cell]  # The lines of one test.
     if not isinstance(inputs, list) or not isinstance(outputs, list) or len(inputs) != len(outputs):
         raise ValueError("the inputs and the outputs must be lists of one length")
     name = _named_function(cell)

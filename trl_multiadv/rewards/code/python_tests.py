@@ -6,6 +6,7 @@ Nothing is run here. A test must be seen to reach a check, since every program w
 import ast
 import builtins
 import re
+import symtable
 import sys
 import textwrap
 import warnings
@@ -14,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 
 from .problem import Case, Problem
-from .sandbox.job import CANDIDATE, Kind
+from .sandbox.job import CANDIDATE, REAL_MODULES, Kind
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
@@ -22,7 +23,7 @@ _CHECKING_CALL = re.compile("assert|^(raises|warns|fail)$")
 _PYTEST_SETUP = re.compile("(setup|teardown)_?(module|function)", re.IGNORECASE)
 _RUNNER = re.compile(r"\b(?:unittest|pytest)\.main\(")
 # A test may use these to look at what the program did, without naming anything in it.
-_LOOKING = {"open", "eval", "exec", "globals", "print", "__import__"}
+_LOOKING = {"open", "eval", "exec", "globals", "vars", "dir", "getattr", "hasattr", "print", "__import__"}
 
 
 def parse(source: str) -> ast.Module:
@@ -44,24 +45,25 @@ def read_python_tests(sources: Sequence[str], setup: str, helpers: str, entry: s
     """`helpers` and `setup` run in each test's own process: a solution must not supply what it is checked with."""
     files = [_statements(source) for source in sources]
     prepared = _statements(setup)
-    nodes = list(_walk([*prepared, *(statement for file in files for statement in file)]))
-    names = _free_names(nodes)
-    before = [helpers] if names & _bound_names(list(ast.walk(parse(helpers)))) else []
+    statements = [*prepared, *(statement for file in files for statement in file)]
+    nodes = list(_walk(statements))
+    undefined = _undefined_names(_source(statements))
+    owners = {node.value.id for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)}
+    names = undefined - vars(builtins).keys() - (owners & REAL_MODULES.keys()) - {"__file__"}
+    before = [helpers] if names.intersection(re.findall(r"\w+", helpers)) else []
     names |= {entry} - {""}
     module = _module_under_test(nodes, names)
-    if missing := _missing(_imported([statement for file in files for statement in file]) - {module}):
+    if missing := _missing(_imported(statements) - {module}):
         raise ValueError(f"the tests import {missing[0]!r}, which is not installed")
     for node in nodes:
         if isinstance(node, ast.ImportFrom) and node.module == module:
-            names |= {alias.name for alias in node.names}
+            names |= {alias.name for alias in node.names} - {"*"}
         elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == module:
             names.add(node.attr)
-    if not names and module not in _imported(nodes):
-        # Tests that use nothing but one built-in, as in `assert sum(10, 15) == 6`, mean the solution's.
-        called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
-        if len(shadowed := called - _bound_names(nodes) - _LOOKING) == 1:
-            names = shadowed
-            before.append(f"from {module} import {min(names)}")
+    # Tests that use nothing but one built-in, as in `assert sum(10, 15) == 6`, mean the solution's.
+    if not names and len(shadowed := (_called(nodes) & undefined) - _LOOKING) == 1:
+        names = shadowed
+        before.append(f"from {module} import {min(names)}")
     before.append(_source(prepared))
     cases = [
         Case.of(kind, sources=[*before, source], module=module, **({"test": test} if test else {}))
@@ -77,43 +79,46 @@ def _tests_in(statements: list[ast.stmt], entry: str) -> list[tuple[Kind, str, s
     methods = list(_test_methods(statements))
     statements = [node for node in statements if isinstance(node, _Definition) or not _RUNNER.search(ast.unparse(node))]
     source = _source(statements)
-    # unittest's runners swallow failures, so a script that mentions a test class has not thereby checked anything.
-    test_classes = {name.partition("::")[0] for name, _ in methods}
+    nodes = list(_walk(statements))
+    functions = {node.name: node for node in statements if isinstance(node, _Function)}
+    # To mention a test is not to run it, and unittest's runners swallow failures.
+    idle = {name for name, function in functions.items() if name.startswith("test") and not _required(function)}
+    idle = idle - _called(nodes) | {name.partition("::")[0] for name, _ in methods}
     definitions: dict[str, list[ast.AST]] = defaultdict(list)
-    for node in _walk(statements):
-        if isinstance(node, _Definition) and node.name not in test_classes:
+    for node in nodes:
+        if isinstance(node, _Definition) and node.name not in idle:
             definitions[node.name].append(node)
 
     script = _reached([node for node in statements if not isinstance(node, _Definition)], definitions)
     tests: list[tuple[Kind, str, str]] = [("script", source, "")] if _checks(script) else []
     tests += [("pytest", source, name) for name, method in methods if _checks(_reached([method], definitions))]
-    functions = {node.name: node for node in statements if isinstance(node, _Function)}
     used = {name for node in statements for name in _loaded(ast.walk(node)) if name != getattr(node, "name", None)}
-    run_by_script = _loaded(script)
-    needs_pytest = "pytest" in _imported(list(_walk(statements))) or any(map(_PYTEST_SETUP.fullmatch, functions))
+    needs_pytest = "pytest" in _imported(nodes) or any(map(_PYTEST_SETUP.fullmatch, functions))
     for name, function in functions.items():
-        is_test = name.startswith("test") and not any("fixture" in ast.unparse(d) for d in function.decorator_list)
-        if name in run_by_script or not _checks(_reached([function], definitions)):
-            continue
-        required = [argument.arg for argument in function.args.posonlyargs + function.args.args]
-        required = required[: len(required) - len(function.args.defaults)]
-        if name in used and (required or not is_test):
+        if name in used - idle or not _checks(_reached([function], definitions)):
             continue
         if isinstance(function, ast.AsyncFunctionDef):
             raise ValueError(f"the test {name!r} is async, which is not supported")
+        required = _required(function)
+        is_test = name.startswith("test") and not any("fixture" in ast.unparse(d) for d in function.decorator_list)
         if is_test and required != ["candidate"] and (needs_pytest or required or function.decorator_list):
             tests.append(("pytest", source, name))
         elif function.decorator_list or _PYTEST_SETUP.fullmatch(name):
             continue
         elif not required:
             tests.append(("script", f"{source}\n{name}()", ""))
-        elif len(required) == 1 and (name == "check" or required == ["candidate"] or not tests):
+        elif len(required) == 1 and (name == "check" or required == ["candidate"] or (entry and not tests)):
             if not entry:
                 raise ValueError(f"nothing calls {name}(), and no column `entry_point` names the function to give it")
             tests.append(("script", f"{source}\n{name}({CANDIDATE}({entry!r}))", ""))
     if not tests:
         raise ValueError(f"the test {source[:40]!r} checks nothing")
     return tests
+
+
+def _required(function: _Function) -> list[str]:
+    names = [argument.arg for argument in function.args.posonlyargs + function.args.args]
+    return names[: len(names) - len(function.args.defaults)]
 
 
 def _test_methods(statements: list[ast.stmt]) -> Iterator[tuple[str, _Function]]:
@@ -176,17 +181,21 @@ def _imported(nodes: Sequence[ast.AST]) -> set[str]:
     return {module.partition(".")[0] for module in modules}
 
 
-def _free_names(nodes: Sequence[ast.AST]) -> set[str]:
-    modules = {n.value.id for n in nodes if isinstance(n, ast.Attribute) and isinstance(n.value, ast.Name)}
-    known = vars(builtins).keys() | (modules & sys.stdlib_module_names) | {"__file__"}
-    return _loaded(nodes) - _bound_names(nodes) - known
+def _undefined_names(source: str) -> set[str]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tables = [symtable.symtable(source, "<test>", "exec")]
+    except SyntaxError as error:
+        raise ValueError(f"a test is not Python ({error.msg})") from error
+    for table in tables:
+        tables += table.get_children()
+    symbols = [symbol for table in tables for symbol in table.get_symbols() if symbol.is_global()]
+    defined = {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
+    return {symbol.get_name() for symbol in symbols} - defined
 
 
-def _bound_names(nodes: Sequence[ast.AST]) -> set[str]:
-    names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    names |= {node.name for node in nodes if isinstance(node, _Definition | ast.ExceptHandler) and node.name}
-    names |= {node.asname or node.name.partition(".")[0] for node in nodes if isinstance(node, ast.alias)}
-    return names | {node.arg for node in nodes if isinstance(node, ast.arg)}
+def _called(nodes: Iterable[ast.AST]) -> set[str]:
+    return {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
 
 
 def _loaded(nodes: Iterable[ast.AST]) -> set[str]:

@@ -12,11 +12,9 @@ from types import ModuleType
 
 from .bridge import Bridge
 from .confine import OUTPUT_BYTES
-from .job import CANDIDATE, TEST_MODULES, Kind
+from .job import CANDIDATE, REAL_MODULES, TEST_MODULES, Kind
 from .matching import same_output, same_value
 from .verdicts import ERROR, FAILED, PASSED
-
-_REAL_MODULES = {name: name for name in (*sys.stdlib_module_names, "pytest", "numpy")} | {"np": "numpy"}
 
 
 def check_output(descriptor: int, expected: str, real: bool) -> int:
@@ -75,9 +73,9 @@ def _run(descriptor: int, sources: list[str], module: str, title: str) -> Module
     owners = {node.value.id for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)}
     # Built-ins and standard modules are always the real ones: a solution must not supply `abs` or `math.isclose`.
     for name in sorted(names - vars(builtins).keys()):
-        if name in owners and name in _REAL_MODULES:
+        if name in owners and name in REAL_MODULES:
             with contextlib.suppress(ImportError):
-                scope[name] = import_module(_REAL_MODULES[name])
+                scope[name] = import_module(REAL_MODULES[name])
         else:
             with contextlib.suppress(AttributeError):
                 scope[name] = attribute(name)
