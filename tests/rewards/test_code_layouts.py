@@ -89,6 +89,10 @@ def test_a_row_scores_the_same_from_a_csv_file(case, tmp_path):
         },
         {"tests": "def test_a():\n    assert add(1, 2) == 3\nTESTS = list([test_a])"},
         {"tests": "def check(add):\n    assert abs(add(1, 2)) == 3\ncheck(add)"},
+        {"tests": "def test_a():\n    assert add(1, 2) == 3\ntry:\n    test_a()\nexcept Exception:\n    pass"},
+        {"tests": "N = 3\nassert N > 0\ndef test_a():\n    assert add(1, 2) == N"},
+        {"tests": "def boom():\n    raise ValueError\nassert add(1, 2) == 3"},
+        {"tests": "from unittest import main\n" + UNITTEST + " def test_a(s): s.assertEqual(add(1, 2), 3)\nmain()"},
         {"tests": ["def test_a():\n    assert add(1, 2) == 3"]},
         {"tests": "    def test_a():\n        assert add(1, 2) == 3\n    def test_b():\n        assert add(1, 1) == 2"},
         {"tests": "def test_a():\n    assert add(1, 2) == 3\nif __name__ == '__main__':\n    test_a()"},
@@ -189,7 +193,7 @@ def test_a_later_block_of_the_models_own_tests_is_not_the_program():
 
 def test_the_usual_imports_neither_hide_built_ins_nor_solve_the_task():
     tests = {"fn_name": "gcd", "inputs": [[4, 6]], "outputs": [2]}
-    right = "def gcd(a: List, b): return pow(2, 1, 5) * Counter('a')['a'] * math.floor(sqrt(1))"
+    right = "def gcd(a: ListNode, b): return pow(2, 1, 5) * Counter('a')['a'] * math.floor(sqrt(1))"
     assert scores([right, "x = 1"], tests=tests) == [1, 0]
     assert scores(["def f(): return math.floor(1)"], tests=["assert f() == 1"]) == [0]
 

@@ -21,7 +21,7 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
 _CHECKING_CALL = re.compile("assert|^(raises|warns|fail)$")
 _PYTEST_SETUP = re.compile("(setup|teardown)_?(module|function)", re.IGNORECASE)
-_RUNNER = re.compile(r"\b(?:unittest|pytest)\.main\(")
+_TESTING_NAME = re.compile("test|check|verif|valid|main|run")
 # A test may use these to look at what the program did, without naming anything in it.
 _LOOKING = {"open", "eval", "exec", "globals", "vars", "dir", "getattr", "hasattr", "print", "__import__"}
 
@@ -77,25 +77,28 @@ def read_python_tests(sources: Sequence[str], setup: str, helpers: str, entry: s
 def _tests_in(statements: list[ast.stmt], entry: str) -> list[tuple[Kind, str, str]]:
     """Each test's kind, its source, and its name for pytest."""
     methods = list(_test_methods(statements))
-    statements = [node for node in statements if isinstance(node, _Definition) or not _RUNNER.search(ast.unparse(node))]
+    statements = _without_runners(statements)
     source = _source(statements)
     nodes = list(_walk(statements))
     functions = {node.name: node for node in statements if isinstance(node, _Function)}
-    # To mention a test is not to run it, and unittest's runners swallow failures.
+    # To mention a test is not to run it. Nor is calling it where failures are swallowed, as unittest's runners do.
+    tried = _walk(node for node in nodes if isinstance(node, ast.Try))
     idle = {name for name, function in functions.items() if name.startswith("test") and not _required(function)}
-    idle = idle - _called(nodes) | {name.partition("::")[0] for name, _ in methods}
+    idle = idle - (_called(nodes) - _called(tried)) | {name.partition("::")[0] for name, _ in methods}
     definitions: dict[str, list[ast.AST]] = defaultdict(list)
     for node in nodes:
         if isinstance(node, _Definition) and node.name not in idle:
             definitions[node.name].append(node)
 
-    script = _reached([node for node in statements if not isinstance(node, _Definition)], definitions)
-    tests: list[tuple[Kind, str, str]] = [("script", source, "")] if _checks(script) else []
-    tests += [("pytest", source, name) for name, method in methods if _checks(_reached([method], definitions))]
+    def checks(*start: ast.AST) -> bool:
+        return _checks(_reached(start, definitions))
+
+    is_script = checks(*(node for node in statements if not isinstance(node, _Definition)))
+    tests: list[tuple[Kind, str, str]] = [("pytest", source, name) for name, method in methods if checks(method)]
     used = {name for node in statements for name in _loaded(ast.walk(node)) if name != getattr(node, "name", None)}
     needs_pytest = "pytest" in _imported(nodes) or any(map(_PYTEST_SETUP.fullmatch, functions))
     for name, function in functions.items():
-        if name in used - idle or not _checks(_reached([function], definitions)):
+        if name in used - idle or not checks(function):
             continue
         if isinstance(function, ast.AsyncFunctionDef):
             raise ValueError(f"the test {name!r} is async, which is not supported")
@@ -105,15 +108,36 @@ def _tests_in(statements: list[ast.stmt], entry: str) -> list[tuple[Kind, str, s
             tests.append(("pytest", source, name))
         elif function.decorator_list or _PYTEST_SETUP.fullmatch(name):
             continue
+        elif (is_script or methods) and required != ["candidate"] and not _TESTING_NAME.search(name):
+            continue  # A helper that these tests happen not to use.
         elif not required:
             tests.append(("script", f"{source}\n{name}()", ""))
-        elif len(required) == 1 and (name == "check" or required == ["candidate"] or (entry and not tests)):
+        elif len(required) == 1 and (
+            name == "check" or required == ["candidate"] or (entry and not tests and not is_script)
+        ):
             if not entry:
                 raise ValueError(f"nothing calls {name}(), and no column `entry_point` names the function to give it")
             tests.append(("script", f"{source}\n{name}({CANDIDATE}({entry!r}))", ""))
+    # The top level runs in every test, apart from `if __name__ == "__main__"`. Alone, it might pay for no work.
+    if is_script and (not tests or checks(*(node for node in statements if isinstance(node, ast.If)))):
+        tests.append(("script", source, ""))
     if not tests:
         raise ValueError(f"the test {source[:40]!r} checks nothing")
     return tests
+
+
+def _without_runners(statements: list[ast.stmt]) -> list[ast.stmt]:
+    """Leave out `unittest.main()` and the like, which would end the process."""
+    runners = {"unittest.main", "pytest.main"}
+    for node in _walk(statements):
+        if isinstance(node, ast.ImportFrom) and node.module in ("unittest", "pytest"):
+            runners |= {alias.asname or alias.name for alias in node.names if alias.name == "main"}
+    return [
+        statement
+        for statement in statements
+        if isinstance(statement, _Definition)
+        or not any(isinstance(node, ast.Call) and ast.unparse(node.func) in runners for node in ast.walk(statement))
+    ]
 
 
 def _required(function: _Function) -> list[str]:

@@ -1,5 +1,7 @@
 """The process that runs the program. `run_script` and `serve_module` return its exit status."""
 
+import __future__
+
 import builtins
 import contextlib
 import sys
@@ -59,8 +61,10 @@ def _load(job: Job, name: str) -> ModuleType:
 
 
 def _compile(job: Job) -> CodeType:
+    # LeetCode's starter code is annotated with classes, such as ListNode, that it defines only in a comment.
+    flags = __future__.annotations.compiler_flag if job.usual_imports else 0
     try:
-        return compile(job.program, "<solution>", "exec")
+        return compile(job.program, "<solution>", "exec", flags)
     except SyntaxError:
         if not job.header:
             raise
