@@ -10,10 +10,16 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         self.server.requests.append((self.path, self.headers.get("Authorization"), body))
         reply = self.server.answer(body)
-        if reply is not None:
-            self.send_response(reply if isinstance(reply, int) else 200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": reply}}]}).encode())
+        if reply is None:
+            return
+        if not isinstance(reply, tuple):
+            reply = reply if isinstance(reply, int) else 200, {"choices": [{"message": {"content": reply}}]}
+        status, content, *headers = reply
+        self.send_response(status)
+        for header in [("Content-Type", "application/json"), *headers]:
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write((content if isinstance(content, str) else json.dumps(content)).encode())
 
     do_GET = do_POST
 
@@ -23,7 +29,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    """A local chat endpoint. `answer(body)` gives its text, an HTTP status, or None to hang up."""
+    """A chat endpoint. `answer(body)` gives its text, a status, (status, body, *headers) or None to hang up."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as local:

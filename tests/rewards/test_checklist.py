@@ -54,6 +54,20 @@ def test_concurrency_is_reached_and_not_exceeded():
     assert max(peak) == 4
 
 
+@pytest.mark.filterwarnings("ignore:The checklist judge failed")
+def test_three_batches_in_a_row_without_a_verdict_raise():
+    reward = checklist(lambda prompt, completion, requirement: completion, retries=0)
+
+    def ask(*replies, requirements=("a",)):
+        return reward(completions=list(replies), checklist=[requirements] * len(replies))
+
+    assert [ask("eh"), ask("eh"), ask("eh", "no"), ask("eh"), ask("eh")] == [[None], [None], [None, 0], [None], [None]]
+    assert ask("eh", requirements=None) == [None]
+    with pytest.raises(ValueError, match=r"no verdict for 3 batches in a row.*neither yes nor no: 'eh'"):
+        ask("eh")
+    assert ask("yes") == [1]
+
+
 def test_endpoint(server, monkeypatch):
     def answer(body):
         case = json.loads(body["messages"][1]["content"])
@@ -73,12 +87,11 @@ def test_a_passing_fault_is_retried(server, first):
     assert len(server.requests) == 2
 
 
-@pytest.mark.parametrize(("status", "attempts"), [(500, 2), (401, 1)])
-def test_a_lasting_fault_gives_none(server, status, attempts):
-    server.answer = lambda body: status
-    with pytest.warns(UserWarning, match=str(status)):
+def test_a_lasting_fault_gives_none(server):
+    server.answer = lambda body: 500
+    with pytest.warns(UserWarning, match="500"):
         assert checklist(server.url, model="small", retries=1)(**ONE) == [None]
-    assert len(server.requests) == attempts
+    assert len(server.requests) == 2
 
 
 def test_a_silent_server_times_out(server):

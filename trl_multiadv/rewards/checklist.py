@@ -14,9 +14,15 @@ from pydantic import Field, SkipValidation
 
 from ..validation import Count, Natural, Number, Seconds, Text, checked
 from .base import Column, Reward, Scores, WarnOnce, decoded, make_reward
-from .judge_server import JudgeServer, Unanswered
+from .judge_credentials import Credentials
+from .judge_server import JudgeServer, Refused, Unanswered
 from .sharing import is_async
 from .text import after_thinking, content_of, text_of
+
+_BATCHES_WITHOUT_VERDICT = 3
+_LONGEST_MESSAGE = 500
+
+Question = tuple[str, str, str]
 
 
 @checked
@@ -34,6 +40,8 @@ def checklist(
 ) -> Reward:
     """1 if every requirement is met, else `partial_factor` times the share met; `None` where the judge fails.
 
+    It raises if the server refuses for good, or if the judge gives no verdict in three batches in a row.
+
     Args:
         judge: A sync or async `(prompt, completion, requirement) -> bool`, or an OpenAI-compatible base URL.
         requirements: One list for all rows.
@@ -45,18 +53,19 @@ def checklist(
         retries: Further attempts after an error, a timeout or an unclear verdict.
         concurrency: The most questions open at once, in each training process.
     """
+    credentials = Credentials(api_key_env)
     if isinstance(judge, str):
         judge = JudgeServer(judge, model, api_key_env, timeout, retries)
-        timeout = judge.longest_wait
+        timeout, credentials = judge.longest_wait, judge.credentials
     elif not callable(judge):
-        raise ValueError(f"judge must be a function or the URL of an OpenAI-compatible server, not {judge!r}.")
+        raise ValueError(f"judge must be a function or the URL of a server, not a {type(judge).__name__}.")
     elif model is not None:
         raise ValueError("model applies only when judge is a URL.")
     if requirements is not None and checklist_column:
         raise ValueError("Give requirements or checklist_column, not both.")
     column = Column("checklist", checklist_column or "checklist")
     source = column if requirements is None else _requirements(requirements)
-    score = _Checklist(judge, source, partial_factor, timeout, retries, concurrency)
+    score = _Checklist(judge, credentials, source, partial_factor, timeout, retries, concurrency)
     return make_reward("checklist", score, [column.name] if requirements is None else [])
 
 
@@ -68,15 +77,17 @@ def _requirements(cell: Any) -> list[str]:
     return list(cell)
 
 
-@dataclass
+@dataclass(repr=False)
 class _Checklist:
     judge: Callable[[str, str, str], Any]
+    credentials: Credentials
     source: Column | list[str]
     partial_factor: float
     timeout: float
     retries: int
     concurrency: int
     warn: WarnOnce = field(default_factory=WarnOnce)
+    batches_without_verdict: int = 0
 
     def __call__(self, /, prompts: Sequence[Any] | None, completions: Sequence[Any], **batch: Any) -> Scores:
         source, count = self.source, len(completions)
@@ -89,43 +100,75 @@ class _Checklist:
         pending = asyncio.run_coroutine_threadsafe(self._ask_all(distinct), _event_loop(os.getpid()))
         try:
             verdicts = dict(zip(distinct, pending.result(), strict=True))
+        except Refused as error:
+            raise ValueError(f"The checklist judge cannot be used: {self._describe(error)}") from None
         finally:
             pending.cancel()  # After Ctrl-C, stop paying for requests.
+        self._report(list(verdicts.values()))
         return [self._combine([verdicts[question] for question in row]) for row in questions]
 
-    def _combine(self, verdicts: list[Any]) -> float | None:
-        for failure in verdicts:
-            if isinstance(failure, BaseException):
-                self.warn(f"The checklist judge failed with {type(failure).__name__}: {str(failure) or 'no reply'}")
-                return None
-        return (1 if all(verdicts) else self.partial_factor) * sum(verdicts) / len(verdicts) if verdicts else None
+    def _report(self, verdicts: list[bool | Exception]) -> None:
+        failures = [each for each in verdicts if isinstance(each, Exception)]
+        if verdicts:
+            self.batches_without_verdict = self.batches_without_verdict + 1 if failures == verdicts else 0
+        if failures and self.batches_without_verdict >= _BATCHES_WITHOUT_VERDICT:
+            raise ValueError(
+                f"The checklist judge has given no verdict for {self.batches_without_verdict} batches in a row. "
+                f"Its last failure: {self._describe(failures[-1])}"
+            )
+        if failures:
+            self.warn(f"The checklist judge failed: {self._describe(failures[0])}")
 
-    async def _ask_all(self, questions: list[tuple[str, str, str]]) -> list[Any]:
-        slots = asyncio.Semaphore(self.concurrency)
-        return await asyncio.gather(*(self._ask(each, slots) for each in questions), return_exceptions=True)
+    def _describe(self, error: Exception) -> str:
+        kind = "" if isinstance(error, Refused | Unanswered) else f"{type(error).__name__}: "
+        return kind + " ".join(self.credentials.hide(str(error) or "no reply").split())[:_LONGEST_MESSAGE]
 
-    async def _ask(self, question: tuple[str, str, str], slots: asyncio.Semaphore, attempt: int = 0) -> bool:
+    def _combine(self, verdicts: list[bool | Exception]) -> float | None:
+        if not verdicts or any(isinstance(each, Exception) for each in verdicts):
+            return None
+        return 1.0 if all(verdicts) else self.partial_factor * verdicts.count(True) / len(verdicts)
+
+    async def _ask_all(self, questions: list[Question]) -> list[bool | Exception]:
+        verdicts: dict[Question, bool | Exception] = {}
+        waiting = iter(questions)
+
+        async def work() -> None:
+            for question in waiting:
+                verdicts[question] = await self._ask(question)
+
+        workers = [asyncio.ensure_future(work()) for _ in questions[: self.concurrency]]
         try:
-            async with slots:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:  # One refusal ends them all.
+                worker.cancel()
+        return [verdicts[question] for question in questions]
+
+    async def _ask(self, question: Question) -> bool | Exception:
+        attempt = 0
+        while True:
+            try:
                 reply = self.judge(*question) if is_async(self.judge) else _in_thread(self.judge, *question)
                 return _verdict(await asyncio.wait_for(reply, self.timeout))
-        except Exception as error:
-            if attempt == self.retries or isinstance(error, Unanswered):
+            except Refused:
                 raise
-        await asyncio.sleep(min(0.25 * 2**attempt, 30))
-        return await self._ask(question, slots, attempt + 1)
+            except Exception as error:
+                if attempt == self.retries or isinstance(error, Unanswered):
+                    return error
+            await asyncio.sleep(0.25 * 2 ** min(attempt, 7))
+            attempt += 1
 
 
 def _verdict(reply: Any) -> bool:
     """A judge's boolean, or its text whose first or last word is yes or no."""
     if isinstance(reply, str):
-        words = re.findall(r"[a-z]+", after_thinking(reply).lower())
+        words = re.findall(r"[a-z]+", after_thinking(reply).partition("<think>")[0].lower())
         said = {"yes", "no"} & {*words[:1], *words[-1:]}
         if len(said) == 1:
             return said == {"yes"}
     elif reply in (True, False):
         return bool(reply)
-    raise ValueError(f"the verdict {str(reply)[:80]!r} is neither yes nor no")
+    raise ValueError(f"the verdict is neither yes nor no: {str(reply)!r}")
 
 
 def _transcript(prompt: Any) -> str:

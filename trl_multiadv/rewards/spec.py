@@ -20,6 +20,8 @@ from .sharing import RewardFunc
 
 # YAML 1.1 reads `1e-3` as text.
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+# A mistyped URL must not be taken for a function, whose error would quote it with its key.
+_URL = re.compile(r"^(?!.*\.py:\w+$).*[/?@]", re.DOTALL)
 
 
 class _Entry(Options):
@@ -95,7 +97,7 @@ def _build(entry: _Entry, base: Path | None) -> RecipeReward:
     elif use in _BUILT_IN:
         _check_options(_BUILT_IN[use], given)
         # In Python these options take an object; a recipe names it.
-        if isinstance(given.get("judge"), str) and not given["judge"].startswith(("http://", "https://")):
+        if isinstance(given.get("judge"), str) and not _URL.search(given["judge"]):
             given["judge"] = import_callable(given["judge"], base)
         if isinstance(given.get("schema"), str) and base and not Path(given["schema"]).expanduser().exists():
             given["schema"] = base / given["schema"]
