@@ -13,6 +13,8 @@ from .text import after_thinking, text_of
 _PIECE = re.compile(
     r'`[^`]*`|["“](?P<quote>[^"“”]+)["”]|\[\^?(?P<ids>[^\[\]\n]{1,100})\](?!\()|(?P<end>[.!?](?=\s+[^\s\[])|\n)'
 )
+# Normalising takes quadratic time on a run of accents, so it is done in short stretches, cut at spaces if possible.
+_STRETCH = re.compile(r".{1,256}(?!\S)|.{1,256}", re.DOTALL)
 
 
 @checked
@@ -54,7 +56,8 @@ def _sources(cell: Any) -> dict[str, str]:
 
 
 def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").replace("‘", "'").split())
+    normal = "".join(unicodedata.normalize("NFKC", stretch) for stretch in _STRETCH.findall(text))
+    return " ".join(normal.casefold().replace("’", "'").replace("‘", "'").split())
 
 
 def _share(text: str, sources: dict[str, str]) -> float:
@@ -63,11 +66,17 @@ def _share(text: str, sources: dict[str, str]) -> float:
     quotes: dict[str, bool] = {}
     for ids, passages in _sentences(text, sources):
         cited |= ids
-        for passage in passages:
-            pattern = re.compile(rf"(?<!\w){re.escape(passage)}(?!\w)" if passage.isascii() else re.escape(passage))
-            holds = any(pattern.search(sources.get(source, "")) for source in ids or sources)
-            quotes[passage] = holds and quotes.get(passage, True)
+        texts = [sources[source] for source in sources.keys() & ids] if ids else list(sources.values())
+        for passage in set(passages):
+            quotes[passage] = quotes.get(passage, True) and any(_occurs(passage, text) for text in texts)
     return (len(cited & sources.keys()) + sum(quotes.values())) / (len(cited) + len(quotes)) if cited else 0.0
+
+
+def _occurs(passage: str, text: str) -> bool:
+    """As whole words, in a script that has spaces between them."""
+    if passage not in text:
+        return False
+    return not passage.isascii() or bool(re.search(rf"(?<!\w){re.escape(passage)}(?!\w)", text))
 
 
 def _sentences(text: str, sources: dict[str, str]) -> list[tuple[set[str], list[str]]]:

@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from pydantic import SkipValidation
 
 from ..validation import Text, checked
 from .base import Column, Reward, Scores, decoded, make_reward
 from .text import after_thinking, fenced_blocks, text_of
+from .worker import Unfinished, Worker
+
+_WORKER = Worker(f"{__package__}.json_validation")
+_CPU_SECONDS = 1.0
 
 
 @checked
@@ -18,6 +22,8 @@ def json_schema(
     schema: SkipValidation[Mapping | str | Path | None] = None, *, schema_column: Text | None = None
 ) -> Reward:
     """1 where the completion, or its last fenced block, is JSON that satisfies the schema; else 0.
+
+    A completion that takes over one CPU second to check gets 0.
 
     Args:
         schema: One schema for all rows: a mapping, or the path of a JSON file. References to other documents are
@@ -48,57 +54,18 @@ def _satisfies(text: str, schema: str) -> bool:
     text = after_thinking(text)
     blocks = [body for language, body in fenced_blocks(text) if language in ("", "json")]
     try:
-        return _validator(schema).is_valid(json.loads(blocks[-1] if blocks else text, parse_constant=_not_json))
-    except (ValueError, RecursionError, OverflowError):
+        return _WORKER.call("satisfies", blocks[-1] if blocks else text, schema, timeout=_CPU_SECONDS)
+    except Unfinished:
         return False
-
-
-def _not_json(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not JSON")
 
 
 def _source(cell: Any) -> str:
     """The schema as JSON text, which unlike a validator can be hashed and pickled."""
+    from .json_validation import check_schema
+
     schema = decoded(cell)
     if not isinstance(schema, Mapping):
         raise ValueError("a schema is a JSON object")
     source = json.dumps(dict(schema), default=str)
-    _validator(source)
+    check_schema(source)
     return source
-
-
-@lru_cache(maxsize=256)
-def _validator(source: str) -> Any:
-    from jsonschema import Draft202012Validator, SchemaError, validators
-    from referencing import Registry, Resource
-    from referencing.jsonschema import DRAFT202012
-
-    schema = json.loads(source)
-    validator = validators.validator_for(schema, default=Draft202012Validator)
-    try:
-        validator.check_schema(schema)
-    except SchemaError as error:
-        raise ValueError(f"at {error.json_path}, {error.message}") from error
-    # jsonschema's default registry downloads what it lacks. An empty one cannot.
-    registry: Any = Registry()
-    resource = Resource.from_contents(schema, default_specification=DRAFT202012)
-    _check_references(resource, registry.resolver_with_root(resource), set())
-    return validator(schema, registry=registry)
-
-
-def _check_references(resource: Any, resolver: Any, seen: set[int]) -> None:
-    """Refuse a bad reference now; validation would reach it only for some completions."""
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
-
-    if not isinstance(resource.contents, dict) or id(resource.contents) in seen:
-        return
-    seen.add(id(resource.contents))
-    for child in resource.subresources():
-        _check_references(child, resolver.in_subresource(child), seen)
-    for reference in filter(None, map(resource.contents.get, ("$ref", "$dynamicRef"))):
-        try:
-            target = resolver.lookup(reference)
-        except Unresolvable as error:
-            raise ValueError(f"the reference {reference!r} is not within the schema, and none is fetched") from error
-        _check_references(DRAFT202012.create_resource(target.contents), target.resolver, seen)
