@@ -162,3 +162,65 @@ def test_a_row_without_an_answer_is_kept_with_a_warning(load, caplog):
     train, _ = load([*numbered(2), {"prompt": "Total"}], required={"answer": "correct"})
     assert list(train["answer"]) == ["0", "1", None]
     assert "line 3: column 'answer', which reward 'correct' needs, is empty (in 1 of 3 rows)" in caplog.text
+
+
+def assistant(content):
+    return {"role": "assistant", "content": content}
+
+
+CALL = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "add"}}]}
+RESULT = {"role": "tool", "content": "17"}
+
+
+@pytest.mark.parametrize(
+    ("messages", "options", "prompt"),
+    [
+        ([user("q"), assistant("17")], {}, [user("q")]),
+        ([user("a"), assistant("b"), user("q"), assistant("17")], {}, [user("a"), assistant("b"), user("q")]),
+        ([system("s"), user("q"), assistant("So"), assistant("17"), system("end")], {}, [system("s"), user("q")]),
+        ([user("q"), CALL], {}, [user("q")]),
+        ([user("q"), CALL, RESULT, assistant("17")], {}, [user("q")]),
+        ([user("q"), CALL, RESULT], {}, [user("q"), CALL, RESULT]),
+        ([system("q"), assistant("17")], {}, [system("q")]),
+        ([{"from": "human", "value": "q"}, {"from": "gpt", "value": "17"}], {}, [user("q")]),
+        ([user("q"), {"role": "Model", "content": "17"}], {}, [user("q")]),
+        (json.dumps([user("q"), assistant("17")]), {"prompt_format": "plain"}, "q"),
+        ([user("q"), assistant("17")], {"prompt_template": "Q: {messages}"}, [user("Q: q")]),
+    ],
+)
+def test_a_conversations_answer_is_not_in_its_prompt(load, messages, options, prompt):
+    assert load([{"messages": messages}], prompt_column="messages", **options)[0][0]["prompt"] == prompt
+
+
+def test_dropped_answers_are_counted_and_one_without_a_question_is_refused(load, caplog):
+    load([{"prompt": [user("a")]}, *[{"prompt": [user("b"), assistant("c")]}] * 2])
+    assert "line 2: the conversation ends with its answer" in caplog.text and "(2 rows)" in caplog.text
+    for messages in ([assistant("17")], [user(" "), assistant("17")]):
+        with pytest.raises(ValueError, match="line 1: the conversation has an answer but no question"):
+            load([{"prompt": messages}])
+
+
+COPIES = {
+    "space": lambda text: f"{text} ",
+    "spacing": lambda text: "\u200b" + text.replace(" + ", "+").replace(" ", "\u00a0\r\n"),
+    "case": str.upper,
+    "typography": lambda text: text.replace("'", "’").replace("é", "e\u0301").replace("?", "？"),
+    "answer": lambda text: [user(text), assistant("That makes 5.")],
+    "parts": lambda text: [system("s"), user([{"type": "text", "text": text}])],
+}
+
+
+@pytest.mark.parametrize("kind", COPIES)
+def test_near_copies_of_a_question_stay_on_one_side(load, tmp_path, caplog, kind):
+    first = [{"prompt": f"What's René's {number} + 1?", "answer": number} for number in range(20)]
+    second = [{**row, "prompt": COPIES[kind](row["prompt"])} for row in first]
+    train, held_out = load(first + second, eval_size=10)
+    assert (len(train), len(held_out)) == (30, 10)
+    assert not set(held_out["answer"]) & set(train["answer"])
+    load(first, eval_dataset_name=write(tmp_path / "test.jsonl", second[:3]))
+    assert "3 held-out prompts" in caplog.text
+
+
+def test_rows_without_copies_are_held_out_as_in_stored_runs(load):
+    rows = [{"prompt": f"What is {number} + 1?", "answer": number} for number in range(20)]
+    assert list(load(rows, eval_size=5)[1]["answer"]) == [7, 8, 9, 15, 17]

@@ -1,8 +1,6 @@
 """Load a recipe's training and held-out data."""
 
-import hashlib
 import logging
-from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -12,9 +10,11 @@ from datasets import Dataset
 from trl_multiadv.data import tasks
 from trl_multiadv.data.arguments import DataArguments, as_mapping
 from trl_multiadv.data.columns import ANSWER_COLUMNS, arrange_columns, check_filled, drop_reserved
-from trl_multiadv.data.prompts import Prompt, build_prompts, prompt_columns
+from trl_multiadv.data.held_out import count_shared, hold_out, sample
+from trl_multiadv.data.prompts import build_prompts, prompt_columns
 from trl_multiadv.data.sources import WHOLE, Splits, open_source
-from trl_multiadv.data.table import Table, row_count
+from trl_multiadv.data.table import Table
+from trl_multiadv.data.tools import check_tools
 from trl_multiadv.names import suggest
 
 __all__ = ["DataArguments", "load_splits"]
@@ -44,7 +44,7 @@ def load_splits(
     held_out = _held_out_source(splits, arguments, base) if arguments.eval_size != 0 else None
 
     if held_out is None and arguments.eval_size:
-        train, held_out = _hold_out(_prepare(train, arguments, required_columns), arguments.eval_size)
+        train, held_out = hold_out(_prepare(train, arguments, required_columns), arguments.eval_size)
         return _first(train, arguments.max_train_samples).dataset, held_out.dataset
     train = _prepare(_first(train, arguments.max_train_samples), arguments, required_columns)
     if held_out is None:
@@ -52,8 +52,8 @@ def load_splits(
     held_out = _prepare(held_out, arguments, required_columns)
     generated = (arguments.eval_dataset_name or arguments.dataset_name).startswith(tasks.PREFIX)
     if arguments.eval_size and not generated:  # A task has made just as many as were asked for.
-        held_out = held_out.take(_sample(held_out, row_count(arguments.eval_size, len(held_out))))
-    if shared := len(set(_fingerprints(train)) & set(_fingerprints(held_out))):
+        held_out = sample(held_out, arguments.eval_size)
+    if shared := count_shared(train, held_out):
         logger.warning("%d held-out prompts of %s also occur in the training data.", shared, held_out.name)
     return train.dataset, held_out.dataset
 
@@ -93,41 +93,8 @@ def _prepare(table: Table, arguments: DataArguments, required: Mapping[str, str]
     table = arrange_columns(table, mapping, {**prompt_columns(arguments), **needed})
     table = table.with_column("prompt", build_prompts(table, arguments))
     check_filled(table, required)
+    check_tools(table, arguments.prompt_format)
     return drop_reserved(table, required, arguments.prompt_column)
-
-
-def _hold_out(table: Table, size: float) -> tuple[Table, Table]:
-    """Split by a hash of the prompt, so that its copies stay on one side whatever the order of the rows."""
-    fingerprints = _fingerprints(table)
-    copies, chosen, missing = Counter(fingerprints), set(), row_count(size, len(table))
-    for fingerprint in sorted(copies):
-        if missing <= 0:
-            break
-        chosen.add(fingerprint)
-        missing -= copies[fingerprint]
-    if len(chosen) == len(copies):
-        raise ValueError(
-            f"eval_size {size:g} leaves nothing to train on: {table.name} has {len(copies)} distinct prompts."
-        )
-    train = [index for index, fingerprint in enumerate(fingerprints) if fingerprint not in chosen]
-    held_out = [index for index, fingerprint in enumerate(fingerprints) if fingerprint in chosen]
-    return table.take(train), table.take(held_out)
-
-
-def _sample(table: Table, count: int) -> list[int]:
-    """Rows from all over the table, since test sets are often sorted by topic or difficulty."""
-    return sorted(sorted(range(len(table)), key=_fingerprints(table).__getitem__)[:count])
-
-
-def _fingerprints(table: Table) -> list[bytes]:
-    """A hash of each prompt, leaving out system messages so that rewording one does not move the split."""
-
-    def text(prompt: Prompt) -> str:
-        if isinstance(prompt, str):
-            return prompt
-        return "\n\n".join(str(message["content"]) for message in prompt if message["role"] != "system")
-
-    return [hashlib.sha256(text(prompt).encode()).digest() for prompt in table.values("prompt")]
 
 
 def _first(table: Table, count: int | None) -> Table:

@@ -1,5 +1,6 @@
 """Build each row's prompt from its columns, the template and the system prompt."""
 
+import logging
 import re
 from typing import Any
 
@@ -7,13 +8,18 @@ from trl_multiadv.data.arguments import DataArguments
 from trl_multiadv.data.files import parse_nested
 from trl_multiadv.data.table import Table, as_written
 
-Prompt = str | list[dict[str, Any]]
+logger = logging.getLogger(__name__)
+
+Message = dict[str, Any]
+Prompt = str | list[Message]
 
 # Only a name in braces is a field, so JSON needs no escaping; {{name}} gives a literal {name}. Were \boxed{answer} a
 # field, that instruction would give the answer away.
 _FIELD = re.compile(r"\{\{([\w.]*)\}\}|(?<!\\boxed)(?<!\\text)\{([^\W\d][\w.]*)\}")
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+_ASKERS = {"user", "human"}
+_ANSWERERS = {"assistant", "gpt", "chatgpt", "model", "bot", "ai", "function_call"}
 
 
 def prompt_columns(arguments: DataArguments) -> dict[str, str]:
@@ -29,22 +35,44 @@ def prompt_columns(arguments: DataArguments) -> dict[str, str]:
 
 def build_prompts(table: Table, arguments: DataArguments) -> list[Prompt]:
     columns = {name: table.values(name) for name in prompt_columns(arguments)}
-    prompts = []
+    prompts, answered = [], []
     for index in range(len(table)):
+        row = {name: values[index] for name, values in columns.items()}
         try:
-            prompts.append(_prompt({name: values[index] for name, values in columns.items()}, arguments))
+            messages = _conversation(row, arguments)
+            question = _without_answer(messages)
+            prompts.append(_prompt(question, row, arguments))
         except ValueError as error:
             raise ValueError(f"{table.where(index)}: {error}") from None
+        if len(question) < len(messages):
+            answered.append(index)
+    if answered:
+        notice = "%s: the conversation ends with its answer, so the prompt stops at the last user message (%d rows)."
+        logger.warning(notice, table.where(answered[0]), len(answered))
     return prompts
 
 
-def _prompt(row: dict[str, Any], arguments: DataArguments) -> Prompt:
+def _conversation(row: dict[str, Any], arguments: DataArguments) -> list[Message]:
     asked = [name for name in row if name != arguments.system_column]
     if all(_is_empty(row[name]) for name in asked):
         raise ValueError(f"the prompt is empty (column {', '.join(map(repr, asked))}). Fill it in or remove the row.")
-    messages = _messages(row.get(arguments.prompt_column)) or [
-        {"role": "user", "content": row.get(arguments.prompt_column)}
-    ]
+    cell = row.get(arguments.prompt_column)
+    return _messages(cell) or [{"role": "user", "content": cell}]
+
+
+def _without_answer(messages: list[Message]) -> list[Message]:
+    """A conversation that the assistant closes, up to its last user message. One that ends in a tool's result stays."""
+    roles = [message["role"].strip().lower() for message in messages]
+    if next((role for role in reversed(roles) if role != "system"), None) not in _ANSWERERS:
+        return messages
+    end = max((index + 1 for index, role in enumerate(roles) if role in _ASKERS), default=None)
+    question = messages[: end or next(index for index, role in enumerate(roles) if role in _ANSWERERS)]
+    if not question or _is_empty(question[-1]["content"]):
+        raise ValueError("the conversation has an answer but no question before it. Fill it in or remove the row.")
+    return question
+
+
+def _prompt(messages: list[Message], row: dict[str, Any], arguments: DataArguments) -> Prompt:
     if arguments.prompt_template is not None:
         last = next((message for message in reversed(messages) if message["role"] == "user"), messages[-1])
         cells = {**row, arguments.prompt_column: last["content"]}
@@ -65,7 +93,7 @@ def _prompt(row: dict[str, Any], arguments: DataArguments) -> Prompt:
     return "\n\n".join(as_written(message["content"]) for message in messages)
 
 
-def _messages(cell: Any) -> list[dict[str, Any]] | None:
+def _messages(cell: Any) -> list[Message] | None:
     """A copy of the chat messages in a cell, or None if it holds text."""
     if isinstance(cell, str):
         nested = parse_nested(cell)
@@ -80,7 +108,7 @@ def _messages(cell: Any) -> list[dict[str, Any]] | None:
     return messages
 
 
-def _message(item: Any) -> dict[str, Any]:
+def _message(item: Any) -> Message:
     """The item as a chat message; empty if it is none."""
     if not isinstance(item, dict):
         return {}

@@ -1,0 +1,55 @@
+"""The `tools` column: the JSON schemas of the tools that each row's prompt offers."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from trl_multiadv.data.files import parse_nested
+from trl_multiadv.data.table import Table
+
+logger = logging.getLogger(__name__)
+
+TOOLS_COLUMN = "tools"
+Tools = list[dict[str, Any]]
+
+
+def tools_of(cell: object) -> Tools | None:
+    """The schemas in a cell, for a chat template: none for an empty cell, and None if it holds something else."""
+    if cell is None or (isinstance(cell, str) and cell.strip() in ("", "null")):
+        return []
+    given = _decoded(cell)
+    tools = [_decoded(tool) for tool in given] if isinstance(given, list) else [given]
+    is_schema = (isinstance(tool, dict) and tool.keys() & {"function", "name"} for tool in tools)
+    return tools if all(is_schema) else None
+
+
+def check_tools(table: Table, prompt_format: str) -> None:
+    """Warn of tools that the model will not be shown. The column may be for a reward alone, so none is refused."""
+    if TOOLS_COLUMN not in table.columns:
+        return
+    tools = [tools_of(cell) for cell in table.values(TOOLS_COLUMN)]
+    if unread := tools.count(None):
+        notice = "%s: 'tools' is not a list of JSON schemas, so the prompt offers no tools (%d rows)."
+        logger.warning(notice, table.where(tools.index(None)), unread)
+    if any(tools) and prompt_format == "plain":
+        logger.warning("%s: only a chat template writes 'tools' into a prompt, and prompt_format is plain.", table.name)
+
+
+def _decoded(value: object) -> Any:
+    if isinstance(value, str):
+        return parse_nested(value)
+    # Arrow gives each object the keys of all the others, as None. A schema's own null is a default or a constant.
+    return _without_nulls(value) if set(_null_keys(value)) - {"default", "const"} else value
+
+
+def _null_keys(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from (key for key, item in value.items() if item is None)
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _null_keys(item)
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
