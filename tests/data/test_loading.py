@@ -184,6 +184,7 @@ RESULT = {"role": "tool", "content": "17"}
         ([system("q"), assistant("17")], {}, [system("q")]),
         ([{"from": "human", "value": "q"}, {"from": "gpt", "value": "17"}], {}, [user("q")]),
         ([user("q"), {"role": "Model", "content": "17"}], {}, [user("q")]),
+        ([{"role": " User", "content": "q"}, {"role": "ASSISTANT", "content": "17"}], {}, [user("q")]),
         (json.dumps([user("q"), assistant("17")]), {"prompt_format": "plain"}, "q"),
         ([user("q"), assistant("17")], {"prompt_template": "Q: {messages}"}, [user("Q: q")]),
     ],

@@ -39,8 +39,8 @@ def test_one_bare_tool_and_a_default_of_null():
 
 
 def test_tools_that_will_not_be_shown_are_reported(tmp_path, caplog):
-    cells = [TOOLS[0], None, ["hammer"], '[{"name": ']
+    cells = [TOOLS[0], None, ["hammer"], '[{"name": ', [{"function": {}}]]
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"prompt": "a", "tools": cell}) for cell in cells))
     assert [row["tools"] for row in load(tmp_path / "a.jsonl", prompt_format="plain")] == cells
-    assert "line 3: 'tools' is not a list of JSON schemas, so the prompt offers no tools (2 rows)" in caplog.text
+    assert "line 3: 'tools' is not a list of JSON schemas, so the prompt offers no tools (3 rows)" in caplog.text
     assert "prompt_format is plain" in caplog.text

@@ -118,6 +118,9 @@ def _message(item: Any) -> Message:
     message = {key: value for key, value in item.items() if value is not None}
     if not isinstance(message.get("role"), str) or not message.keys() & {"content", "tool_calls"}:
         return {}
+    # Some templates drop, without a word, a message whose role they do not know.
+    tidy = message["role"].strip().lower()
+    message["role"] = tidy if tidy in ("system", "user", "assistant", "tool") else message["role"]
     return {"role": message["role"], "content": "", **message}
 
 

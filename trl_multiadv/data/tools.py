@@ -19,8 +19,7 @@ def tools_of(cell: object) -> Tools | None:
         return []
     given = _decoded(cell)
     tools = [_decoded(tool) for tool in given] if isinstance(given, list) else [given]
-    is_schema = (isinstance(tool, dict) and tool.keys() & {"function", "name"} for tool in tools)
-    return tools if all(is_schema) else None
+    return tools if all(map(_is_schema, tools)) else None
 
 
 def check_tools(table: Table, prompt_format: str) -> None:
@@ -33,6 +32,11 @@ def check_tools(table: Table, prompt_format: str) -> None:
         logger.warning(notice, table.where(tools.index(None)), unread)
     if any(tools) and prompt_format == "plain":
         logger.warning("%s: only a chat template writes 'tools' into a prompt, and prompt_format is plain.", table.name)
+
+
+def _is_schema(tool: object) -> bool:
+    function = tool.get("function", tool) if isinstance(tool, dict) else None
+    return isinstance(function, dict) and bool(function.get("name"))
 
 
 def _decoded(value: object) -> Any:
