@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.mock_server import server  # noqa: F401
 from tests.tiny import save_tiny_model
 
 # Tiny models gain nothing from threads, and parallel test workers would fight over the cores.

@@ -1,7 +1,7 @@
 """All that we read of GRPOTrainer, typed. If a release moves any of it, training stops rather than go on wrongly."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
@@ -18,6 +18,8 @@ from .config import BaseConfig
 from .rollout import Batch, Inputs
 
 T = TypeVar("T")
+# Each prompt's ids, each prompt's images, and a processor's other outputs.
+Tokenized = tuple[list[list[int]], list[list[object] | None] | None, dict[str, Tensor | list[object]]]
 
 
 def moved(what: str) -> RuntimeError:
@@ -93,7 +95,7 @@ class TRL:
     num_generations = _Field[int]()
     num_generations_eval = _Field[int]()
     temperature = _Field[float]()
-    tools = _Field[list[Callable[..., object]]]()
+    tools = _Field[Sequence[object]]()
     environment_factories = _Field[Mapping[str | None, Callable[[], object]] | None]()
     use_vllm = _Field[bool]()
     use_transformers_continuous_batching = _Field[bool]()
@@ -115,6 +117,7 @@ class TRL:
     metrics = _Field[dict[str, defaultdict[str, list[float]]]]("_metrics")
     table = _Field[Table]("_logs")
 
+    tokenize = _Field[Callable[[list[object]], Tokenized]]("_tokenize_prompts", inherited=True)
     _generate_and_score = _Field[Callable[[Inputs], Batch]]("_generate_and_score_completions", inherited=True)
     loss = _Field[Callable[[nn.Module, Batch], Tensor]]("_compute_loss", inherited=True)
     plain_logprobs = _Field[Plain]("_get_per_token_logps_and_entropies", inherited=True)
@@ -170,6 +173,14 @@ class TRL:
         """This rank's part of the completions of all ranks. A group can span two parts."""
         count, rank = total // self.accelerator.num_processes, self.accelerator.process_index
         return slice(rank * count, (rank + 1) * count)
+
+    def tokenize_offering(self, tools: Sequence[object], prompts: list[object]) -> Tokenized:
+        """TRL renders the trainer's own tools. They are put back at once, or it would try to run these."""
+        own, self.tools = self.tools, tools
+        try:
+            return self.tokenize(prompts)
+        finally:
+            self.tools = own
 
     def generate_and_score(self, inputs: Inputs) -> Batch:
         batch = self._generate_and_score(inputs)

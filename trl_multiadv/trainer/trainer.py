@@ -11,7 +11,7 @@ from typing_extensions import override
 
 from ..estimators.registry import EstimatorChoice
 from ..fast.logprobs import LogProbs
-from .adapter import TRL, check_overrides
+from .adapter import TRL, Tokenized, check_overrides
 from .checks import check_before_loading
 from .fast_path import FastPath
 from .held_out import HeldOut, Scored
@@ -68,6 +68,10 @@ class MultiAdvTrainer(GRPOTrainer):
     @override
     def _generate_and_score_completions(self, inputs: Any) -> Any:
         return self._pipeline.batch(inputs)
+
+    @override
+    def _tokenize_prompts(self, prompts: list[object]) -> Tokenized:
+        return self._pipeline.generation.row_tools.tokenize(prompts)
 
     @override
     def _generate(self, *args: Any, **kwargs: Any) -> Any:

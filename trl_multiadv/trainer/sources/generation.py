@@ -9,11 +9,13 @@ from torch import Tensor
 from ..adapter import TRL, moved
 from ..reward_guard import guarded_rewards
 from ..rollout import Inputs, Rollout
+from ..row_tools import RowTools
 
 
 class Generation:
     def __init__(self, trl: TRL) -> None:
         self._trl = trl
+        self.row_tools = RowTools(trl)
         self._lengths: Tensor | None = None
         self._rewards: Tensor | None = None
 
@@ -24,6 +26,7 @@ class Generation:
     def roll_out(self, inputs: Inputs) -> Rollout:
         trl = self._trl
         size = trl.num_generations if trl.training else trl.num_generations_eval
+        self.row_tools.begin(inputs)
         batch = trl.generate_and_score(inputs)
         rewards, lengths, self._rewards, self._lengths = self._rewards, self._lengths, None, None
         if rewards is None or lengths is None:
