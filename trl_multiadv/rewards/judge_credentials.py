@@ -43,6 +43,7 @@ class Credentials(logging.Filter):
         return re.sub(r"\S+", lambda word: "***" if echo.search(word[0]) else word[0], text) if marks else text
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if (hidden := self.hide(record.getMessage())) != record.getMessage():
-            record.msg, record.args = hidden, ()
+        text = logging.Formatter().format(record)  # With its traceback, in which older clients quote the URL.
+        if (hidden := self.hide(text)) != text:
+            record.msg, record.args, record.exc_info, record.exc_text = hidden, (), None, None
         return True

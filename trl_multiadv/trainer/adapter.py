@@ -202,7 +202,7 @@ class TRL:
                     stack.callback(setattr, owner, name, getattr(owner, name))
                     setattr(owner, name, value)
 
-            table = {
+            table: dict[str, object] = {
                 key: deque() if isinstance(each, deque) else defaultdict(deque) for key, each in self.table.items()
             }
             # A batch here may split a group, so vLLM must not assume runs of equal prompts.
