@@ -25,6 +25,7 @@ SIGNATURES = {
     "citations": "(sources_column='sources')",
     "code_bug_free": "(tests_column='tests', *, timeout=3.0, memory_mb=1024, isolation='auto')",
     "code_tests": "(tests_column='tests', *, timeout=3.0, memory_mb=1024, isolation='auto')",
+    "json_field": "(field, answer_column='answer')",
     "json_schema": "(schema=None, *, schema_column=None)",
     "length_budget": "(max_tokens, *, soft=False, free_tokens=None, penalty=False)",
     "math_accuracy": "(answer_column='answer', *, timeout=2.0)",

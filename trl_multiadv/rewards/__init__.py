@@ -3,6 +3,7 @@
 from .checklist import checklist
 from .citations import citations
 from .code import code_bug_free, code_tests
+from .json_field import json_field
 from .json_schema import json_schema
 from .length_budget import length_budget
 from .maths import math_accuracy
@@ -16,6 +17,7 @@ __all__ = [
     "citations",
     "code_bug_free",
     "code_tests",
+    "json_field",
     "json_schema",
     "length_budget",
     "math_accuracy",
