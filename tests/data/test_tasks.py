@@ -54,6 +54,22 @@ def test_puzzle_options_reach_reasoning_gym():
         task("maze", min_dist=-1)
 
 
+def test_a_puzzle_that_cannot_be_made_is_skipped_unless_none_can(monkeypatch):
+    maze = pytest.importorskip("reasoning_gym.games.maze").MazeDataset
+    make = maze.__getitem__
+
+    def every_third(self, index):
+        if index % 3:
+            raise RuntimeError("gave up")
+        return make(self, index)
+
+    with pytest.raises(ValueError, match=r"cannot make puzzles .* Could not"):
+        task("maze", min_grid_size=4, max_grid_size=4, min_dist=9)
+    monkeypatch.setattr(maze, "__getitem__", every_third)
+    rows, _ = task("maze", 0, size=30)
+    assert [json.loads(row["puzzle"])["metadata"]["source_index"] for row in rows] == list(range(0, 90, 3))
+
+
 def test_puzzles_name_the_extra_when_it_is_not_installed(monkeypatch):
     monkeypatch.setitem(sys.modules, "reasoning_gym.factory", None)
     with pytest.raises(ValueError, match=r"task:maze: .*pip install reasoning-gym"):

@@ -4,12 +4,13 @@ import dataclasses
 import itertools
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from trl_multiadv.validation import refuse_unknown
 
 _INSTRUCTION = "Reason first, then put only the final answer, in the form asked for, between <answer> and </answer>."
+_FAILURES_IN_A_ROW = 20
 
 
 def puzzles(name: str, seed: int, /, **options: Any) -> Iterator[dict[str, Any]]:
@@ -23,8 +24,23 @@ def puzzles(name: str, seed: int, /, **options: Any) -> Iterator[dict[str, Any]]
     try:
         # Entry i is drawn from seed + i, so neighbouring seeds would give nearly the same puzzles.
         entries = generator(config(seed=random.Random(seed).getrandbits(31), **options))
-        for entry in map(entries.__getitem__, itertools.count()):
+        for entry in _made(entries):
             prompt = f"{entry['question'].strip()}\n\n{_INSTRUCTION}"
             yield {"prompt": prompt, "answer": str(entry["answer"]), "puzzle": json.dumps(entry)}
     except (AssertionError, TypeError, RuntimeError) as error:  # reasoning-gym checks its options with assert.
         raise ValueError(f"reasoning-gym cannot make puzzles from {options}: {error}") from error
+
+
+def _made(entries: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Generators search at random and now and then give up. Only options that allow no puzzle fail every time."""
+    failures = 0
+    for index in itertools.count():
+        try:
+            entry = entries[index]
+        except (RuntimeError, ValueError) as error:
+            failures += 1
+            if failures == _FAILURES_IN_A_ROW:
+                raise RuntimeError(error) from error
+        else:
+            failures = 0
+            yield entry
