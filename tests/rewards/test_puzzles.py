@@ -52,6 +52,19 @@ def test_an_answer_is_never_run_as_code(task, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_an_integral_may_use_sympys_plain_functions_and_any_constant_but_not_ask_sympy():
+    puzzle = {
+        "answer": "x**2",
+        "metadata": {"source_dataset": "simple_integration", "integrand": "2*x", "variable": "x"},
+    }
+    assert scores(puzzle, "Pow(x, 2) + c_1", "Integer(1)*x**2 + const") == [1, 1]
+    assert scores(puzzle, "integrate(2*x)", "integrate(2*x, x)", "Integral(2*x)", "diff(x**3/3)") == [0] * 4
+
+
+def test_countdown_cannot_make_a_number_from_letters():
+    assert scores(COUNTDOWN, "2 + 3 + 4 + x/x", "2 + 3 + 4 - cos(pi)") == [0, 0]
+
+
 def test_a_power_tower_is_cut_off():
     assert scores(COUNTDOWN, "9**9**9**9", "2*3+4", timeout=0.3) == [0, 1]
 

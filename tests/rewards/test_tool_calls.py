@@ -70,3 +70,52 @@ def test_every_toolrl_reference_gets_its_top_score(shared_data):
     batch = {"completions": references, "reference": references}
     assert tool_call_format()(**batch) == [1] * 80
     assert tool_call_accuracy()(**batch) == [3 if "<tool_call>" in text else 0 for text in references]
+
+
+def turn(*pairs, **rest):
+    made = [{"type": "function", "function": {"name": name, "arguments": arguments}} for name, arguments in pairs]
+    return {"role": "assistant", "content": "", "tool_calls": made, **rest}
+
+
+F, G = ("f", {"a": 1, "b": 2}), ("g", {})
+RESULT, CLOSING = {"role": "tool", "content": "ok"}, {"role": "assistant", "content": "Done."}
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        [{"name": "f", "arguments": F[1]}, {"name": "g", "arguments": {}}],
+        [{"name": "f", "arguments": F[1]}, {"name": "g", "arguments": {"a": None, "b": None}}],  # As a table pads it.
+        turn(F, G)["tool_calls"],
+        turn(F, G),
+        [{"role": "user", "content": "?"}, turn(F), RESULT, turn(G), RESULT, CLOSING],
+        json.dumps([turn(F, G)], indent=2),
+    ],
+)
+def test_a_reference_may_be_calls_or_messages(reference):
+    batch = {"completions": [REFERENCE, RESPONSE], "reference": [reference] * 2}
+    assert (tool_call_format()(**batch), tool_call_accuracy()(**batch)) == ([1, 0], [3, -3])
+
+
+@pytest.mark.parametrize("reference", ['{"inputs": ["1"]}', [{"input": "1"}], "[1, 2]", [], 3, [CLOSING]])
+@pytest.mark.parametrize("factory", [tool_call_format, tool_call_accuracy])
+def test_another_tasks_cell_is_no_reference(factory, reference):
+    with pytest.warns(UserWarning, match="cannot use"):
+        assert factory()(completions=[REFERENCE], reference=[reference]) == [None]
+
+
+def test_calls_count_in_any_turn_and_a_closing_answer_costs_nothing():
+    first = turn(F, reasoning_content="Hm.")
+    completions = [
+        [first, RESULT, turn(G), RESULT, CLOSING],
+        [first, RESULT, turn(G, reasoning_content="And g."), RESULT],
+        [first, RESULT, turn(G, content="Now g."), RESULT, CLOSING],
+        f"{calls(F)}<tool_response>{calls(('h', {}))[18:]}</tool_response>{calls(G)}<think>So.</think>Done.",
+    ]
+    batch = {"completions": completions, "reference": [REFERENCE] * 4}
+    assert (tool_call_format()(**batch), tool_call_accuracy()(**batch)) == ([1, 1, 0, 0], [3] * 4)
+
+
+def test_a_tag_inside_a_parsed_argument_is_text():
+    made = [turn(("f", {"a": "</tool_call>"}))]
+    assert tool_call_accuracy()(completions=[made], reference=[made]) == [3]

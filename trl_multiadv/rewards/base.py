@@ -1,12 +1,14 @@
 """What a factory returns: a named, picklable callable with TRL's signature."""
 
 import json
+import operator
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ..names import suggest
-from .sharing import RewardFunc, is_async, memo_of
+from .sharing import Memo, RewardFunc, is_async, memo_of
+from .text import Turns, with_opening
 
 # What TRL passes to every reward, besides the dataset's columns.
 TRL_ARGUMENTS = frozenset(
@@ -17,14 +19,26 @@ Scores = list[float | None]
 T = TypeVar("T")
 
 
+def _opened(prompts: Sequence[Turns], completions: Sequence[Turns]) -> dict[str, Sequence[Turns]]:
+    marked = list(map(with_opening, prompts, completions))
+    return {} if all(map(operator.is_, marked, completions)) else {"completions": marked}
+
+
+# Rewards that share work know a batch by its list of completions, so they must all get the same one.
+_OPENED = Memo(_opened)
+
+
 class Reward:
     """Checks that the columns it needs are there, then calls `score`, once per batch."""
 
-    def __init__(self, name: str, score: RewardFunc, columns: Iterable[str], max_tokens: int | None) -> None:
+    def __init__(
+        self, name: str, score: RewardFunc, columns: Iterable[str], max_tokens: int | None, reads_text: bool
+    ) -> None:
         self.__name__ = name
         self.columns = tuple(dict.fromkeys(columns))
         self.max_tokens = max_tokens
         self._memo = memo_of(score)
+        self._reads_text = reads_text
 
     def __repr__(self) -> str:
         return f"<reward {self.__name__}>"
@@ -33,6 +47,7 @@ class Reward:
         return self._memo.call(self._checked(prompts, completions, kwargs))
 
     def _checked(self, prompts: Any, completions: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+        has_text = completions is not None
         if completions is None:
             completions = kwargs.get("completion_ids")
         if isinstance(completions, str) or not hasattr(completions, "__len__"):
@@ -47,7 +62,10 @@ class Reward:
                     f"Reward {self.__name__!r} needs one value of {column!r} for each of {len(completions)} "
                     "completions, in a list."
                 )
-        return {"prompts": prompts, "completions": completions, **kwargs}
+        batch = {"prompts": prompts, "completions": completions}
+        if self._reads_text and has_text and isinstance(prompts, list | tuple) and len(prompts) == len(completions):
+            batch |= _OPENED.call(batch)
+        return batch | kwargs
 
 
 class AsyncReward(Reward):
@@ -55,8 +73,11 @@ class AsyncReward(Reward):
         return await self._memo.call_async(self._checked(prompts, completions, kwargs))
 
 
-def make_reward(name: str, score: RewardFunc, columns: Sequence[str] = (), max_tokens: int | None = None) -> Reward:
-    return (AsyncReward if is_async(score) else Reward)(name, score, columns, max_tokens)
+def make_reward(
+    name: str, score: RewardFunc, columns: Sequence[str] = (), max_tokens: int | None = None, reads_text: bool = True
+) -> Reward:
+    """A reward that only hands the batch on to others sets `reads_text` to false, and gets it untouched."""
+    return (AsyncReward if is_async(score) else Reward)(name, score, columns, max_tokens, reads_text)
 
 
 class WarnOnce:

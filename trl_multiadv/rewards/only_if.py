@@ -26,6 +26,7 @@ def only_if(reward: RewardFunc, gate: RewardFunc, threshold: Number = 1.0) -> Re
         partial(score, memos, threshold),
         columns=[column for func in (reward, gate) if isinstance(func, Reward) for column in func.columns],
         max_tokens=reward.max_tokens if isinstance(reward, Reward) else None,
+        reads_text=False,
     )
 
 

@@ -61,6 +61,9 @@ class Memo:
     def _result(self, kwargs: Mapping[str, Any], compute: Callable[[], Any]) -> Any:
         completions, latest = kwargs.get("completions"), self._latest
         columns = {key: tuple(value) for key, value in kwargs.items() if isinstance(value, list | tuple)}
+        chats = (each for each in columns.get("completions", ()) if isinstance(each, list))
+        # A wrapper may edit a message in place before it asks.
+        columns[""] = tuple(turn.get("content") for chat in chats for turn in chat if isinstance(turn, dict))
         batch = id(completions), {key: tuple(map(id, items)) for key, items in columns.items()}
         if completions is None or latest is None or latest[0] != batch:
             # The batch's objects are held too, so that their ids cannot be reused.

@@ -3,39 +3,105 @@
 import json
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+Message = Mapping[str, Any]
+Turns = str | Message | Sequence[Message] | None  # A prompt or a completion.
+
 _OPENING_FENCE = re.compile(r"^[^`]*+(`{3,}+) *+([\w+#-]*+)\s*+$")
+_OPENING_THINK = re.compile(r"""(?<!["'`])<think>""")  # In quotes it is a string of a program, or a mention.
 
 
-def text_of(completion: Any) -> str:
-    """A plain completion, or the last assistant turn of a chat completion."""
-    if completion is None or isinstance(completion, str):
-        return completion or ""
-    messages = [completion] if isinstance(completion, Mapping) else completion
-    turns = [message for message in messages if message.get("role", "assistant") == "assistant"]
-    if not turns:
-        return ""
-    # With some tokenizers TRL parses reasoning and tool calls out of the text. Rewards grade what was written.
-    turn = turns[-1]
-    reasoning = turn.get("reasoning_content") or turn.get("thinking")
-    calls = [json.dumps(call.get("function", call), default=str) for call in turn.get("tool_calls") or ()]
-    content = content_of(turn)
-    if calls:
+class Decoded(str):
+    """TRL's text of a turn, which also holds what that text leaves out. Only built-in rewards read the rest.
+
+    Any edit of it gives a plain string, which they take as it stands.
+    """
+
+    opening: str  # The `<think>` with which the prompt ended, or "".
+    tagged: str  # The text with its special tokens.
+
+    def __new__(cls, text: str, opening: str = "", tagged: str | None = None) -> "Decoded":
+        self = super().__new__(cls, text)
+        self.opening, self.tagged = opening, str(text) if tagged is None else tagged
+        return self
+
+
+def text_of(completion: Turns, *, opening: bool = True) -> str:
+    """A plain completion, or the last assistant turn of a chat completion. `opening` adds the prompt's `<think>`."""
+    turns = assistant_turns(completion)
+    return _written(turns[-1], opening) if turns else ""
+
+
+def assistant_turns(completion: Turns) -> list[Message]:
+    return [message for message in messages_of(completion) if message.get("role", "assistant") == "assistant"]
+
+
+def messages_of(turns: Turns) -> list[Message]:
+    """Plain text counts as one message with no role."""
+    if turns is None or isinstance(turns, str):
+        return [{"content": turns}]
+    return [turns] if isinstance(turns, Mapping) else list(turns)
+
+
+def reasoning_of(turn: Message) -> str:
+    """The reasoning that TRL has parsed out of a turn, as it does with some tokenizers."""
+    return turn.get("reasoning_content") or turn.get("thinking") or ""
+
+
+def _written(turn: Message, opening: bool) -> str:
+    """The turn as the model wrote it, with the reasoning and tool calls that TRL parsed out of it put back."""
+    content, reasoning = content_of(turn), reasoning_of(turn)
+    if isinstance(content, Decoded):
+        repeated = content.tagged.lstrip().startswith("<think>")
+        unfinished = is_thinking(content.opening + content.tagged)
+        content = content.tagged if repeated or not opening else content.opening + content.tagged
+        if unfinished:
+            return content
+    if calls := [_json(call.get("function") or call) for call in turn.get("tool_calls") or ()]:
         before, tag, response = content.partition("<response>")
         content = "\n".join([before, "<tool_call>", *calls, "</tool_call>", tag + response]).strip()
     return f"<think>{reasoning}</think>\n{content}" if reasoning else content
 
 
-def content_of(message: Mapping[str, Any]) -> str:
-    content = message.get("content") or ""
-    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
+def _json(call: Message) -> str:
+    try:
+        # A tag inside an argument must not end the block.
+        return re.sub("<(?=/?(?:think|tool_call|response)>)", r"\\u003c", json.dumps(call, default=str))
+    except (RecursionError, ValueError):
+        return "?"  # Too deep, or too long a number: a call that cannot be read.
+
+
+def content_of(message: Message) -> str:
+    content = message.get("content")
+    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
 
 
 def after_thinking(text: str) -> str:
-    """What follows the last `</think>`, or all of a text that has none."""
-    return text.rpartition("</think>")[2]
+    """What follows the last `</think>`. Reasoning that never ends has given no answer, so then it is empty."""
+    return "" if is_thinking(text) else text.rpartition("</think>")[2]
+
+
+def is_thinking(text: str) -> bool:
+    """Whether the text ends inside a `<think>` block."""
+    return bool(_OPENING_THINK.search(text.rpartition("</think>")[2]))
+
+
+def opening_of(prompt: str) -> str:
+    """The `<think>` that a prompt ends with, and the space after it; or ""."""
+    return prompt[prompt.rindex("<think>") :] if prompt.rstrip().endswith("<think>") else ""
+
+
+def with_opening(prompt: Turns, completion: Turns) -> Turns:
+    """The completion, marked as reasoning from its start if the prompt ends with `<think>`."""
+    asked, messages = messages_of(prompt), messages_of(completion)
+    opening = opening_of(text_of(asked[-1:]))  # A user who ends with the tag has not begun the assistant's turn.
+    if not opening or not messages or reasoning_of(messages[0]):
+        return completion
+    content = content_of(messages[0])
+    marked = Decoded(content, opening, content.tagged if isinstance(content, Decoded) else None)
+    return marked if isinstance(completion, str) else [{**messages[0], "content": marked}, *messages[1:]]
 
 
 def last_block(text: str, tag: str) -> str | None:

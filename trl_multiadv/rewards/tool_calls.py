@@ -3,20 +3,28 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from ..validation import Text, checked
-from .base import Column, Reward, Scores, make_reward
-from .text import after_thinking, text_of
+from .base import Column, Reward, Scores, decoded, make_reward
+from .text import Turns, after_thinking, assistant_turns, text_of
 
 _TAG = re.compile(r"<(/?(?:think|tool_call|response))>")
+_SPACE = re.compile(r"\s*")
+_MOST_CALLS = 1000
 
 
 class _Call(NamedTuple):
     name: str
     parameters: dict[str, Any]
+
+
+class _Reference(NamedTuple):
+    turns: list[str]
+    # A table gives every object in a column the keys of all of them, with null for those that it never had.
+    padded: bool
 
 
 @checked
@@ -36,66 +44,119 @@ def tool_call_accuracy(reference_column: Text = "reference") -> Reward:
     return make_reward(column.reward, partial(_score_accuracy, column), [column.name])
 
 
-def _score_format(column: Column, /, completions: Sequence[Any], **batch: Any) -> Scores:
+def _score_format(column: Column, /, completions: Sequence[Turns], **batch: Any) -> Scores:
     return [
-        None if blocks is None else float(_has_blocks(text_of(completion), blocks))
+        None if blocks is None else float(_has_blocks(_turns(completion), blocks))
         for completion, blocks in zip(completions, column.read(batch, _expected_blocks), strict=True)
     ]
 
 
-def _score_accuracy(column: Column, /, completions: Sequence[Any], **batch: Any) -> Scores:
-    references = column.read(batch, lambda cell: _calls(_reference(cell)))
+def _score_accuracy(column: Column, /, completions: Sequence[Turns], **batch: Any) -> Scores:
     return [
-        None if expected is None else _accuracy(expected, text_of(completion))
-        for completion, expected in zip(completions, references, strict=True)
+        None if expected is None else _accuracy(*expected, _turns(completion))
+        for completion, expected in zip(completions, column.read(batch, _expected_calls), strict=True)
     ]
 
 
-def _reference(cell: Any) -> str:
-    if not isinstance(cell, str) or not ("<tool_call>" in cell or "<response>" in cell):
-        raise ValueError("a reference is text with a <tool_call> or <response> block")
-    return cell
+def _turns(completion: Turns) -> list[str]:
+    return [text_of(turn) for turn in assistant_turns(completion)]
+
+
+def _reference(cell: Any) -> _Reference:
+    """Text with blocks, or calls or assistant messages: one or a list, as they are or as JSON text."""
+    value = decoded(cell) if isinstance(cell, str) and re.match(r'\s*(?:\[\s*)?\{\s*"', cell) else cell
+    items = value if isinstance(value, list | tuple) else [value]
+    if isinstance(value, str):
+        turns = [value]
+    elif all(isinstance(item, dict) for item in items):
+        turns = _turns([item if item.get("role") or "tool_calls" in item else {"tool_calls": [item]} for item in items])
+    else:
+        turns = []
+    if not any("<tool_call>" in turn or "<response>" in turn for turn in turns):
+        raise ValueError("a reference is text with a <tool_call> or <response> block, a list of calls, or messages")
+    return _Reference(turns, padded=not isinstance(cell, str))
+
+
+def _expected_calls(cell: Any) -> tuple[list[_Call], bool]:
+    reference = _reference(cell)
+    return _calls(*reference), reference.padded
 
 
 def _expected_blocks(cell: Any) -> list[str]:
-    tags = _TAG.findall(after_thinking(_reference(cell)))
-    return ["think", *["tool_call"] * tags.count("tool_call"), *["response"] * ("response" in tags)]
+    turns = _reference(cell).turns
+    if turns != [cell]:
+        _calls(turns, padded=False)  # Any object can be written as a block, but only a call makes a reference.
+    tags = {tag for turn in turns for tag in _TAG.findall(after_thinking(turn))}
+    return ["think", *(block for block in ("tool_call", "response") if block in tags)]
 
 
-def _has_blocks(text: str, blocks: list[str]) -> bool:
-    parts = _TAG.split(text)
-    tags, outside = parts[1::2], parts[::4]
-    return tags == [tag for block in blocks for tag in (block, f"/{block}")] and not "".join(outside).strip()
+def _has_blocks(turns: list[str], expected: list[str]) -> bool:
+    if len(turns) > 1 and "response" not in expected and "<tool_call>" not in turns[-1]:
+        turns = turns[:-1]  # Once its tools have run, the model must be able to answer.
+    found: list[str] = []
+    for turn in turns:
+        parts = _TAG.split(turn)
+        blocks = parts[1::4]
+        if parts[3::4] != [f"/{block}" for block in blocks] or "".join(parts[::4]).strip():
+            return False
+        for index, block in enumerate(blocks):
+            # A later turn may think again, and calls may share a block or have one each.
+            if not found or not ((block, index) == ("think", 0) or block == found[-1] == "tool_call"):
+                found.append(block)
+    return found == expected
 
 
-def _calls(text: str) -> list[_Call]:
+def _calls(turns: list[str], padded: bool) -> list[_Call]:
     calls: list[_Call] = []
-    for block in after_thinking(text).split("<tool_call>")[1:]:
+    for block in (block for turn in turns for block in _spoken(turn).split("<tool_call>")[1:]):
         body, closed, _ = block.partition("</tool_call>")
         if not closed:
             raise ValueError("a <tool_call> block is not closed")
-        body = body.strip()
-        while body:
-            value, end = json.JSONDecoder().raw_decode(body)
-            calls += map(_call, value if isinstance(value, list) else [value])
-            body = body[end:].lstrip()
+        for value in _json_values(body):
+            calls += (_call(each, padded) for each in (value if isinstance(value, list) else [value]))
+            if len(calls) > _MOST_CALLS:
+                raise ValueError(f"there are more than {_MOST_CALLS} calls")
     return calls
 
 
-def _call(value: Any) -> _Call:
+def _spoken(turn: str) -> str:
+    """A turn without its reasoning, nor the tools' results, which plain text holds in the same string."""
+    *ended, last = turn.split("</think>")
+    # Text that ends with a `</think>` that it never opened was reasoning from its start.
+    text = "".join(part.partition("<think>")[0] for part in ended if "<think>" in part) + last.partition("<think>")[0]
+    first, *results = text.split("<tool_response>")
+    return first + "".join(result.partition("</tool_response>")[2] for result in results)
+
+
+def _json_values(text: str) -> Iterator[object]:
+    decoder, end = json.JSONDecoder(), 0
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        value, end = decoder.raw_decode(text, space.end())
+        yield value
+
+
+def _call(value: object, padded: bool) -> _Call:
+    if isinstance(value, dict) and isinstance(value.get("function"), dict):
+        value = value["function"]
     if isinstance(value, dict) and isinstance(value.get("name"), str):
-        parameters = value.get("parameters", value.get("arguments"))
+        parameters = value.get("arguments") if value.get("parameters") is None else value["parameters"]
         parameters = json.loads(parameters) if isinstance(parameters, str) else parameters
         if isinstance(parameters, dict):
-            return _Call(value["name"], parameters)
+            return _Call(value["name"], _without_nulls(parameters) if padded else parameters)
     raise ValueError('a call is a JSON object with "name" and "parameters"')
 
 
-def _accuracy(expected: list[_Call], text: str) -> float:
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
+def _accuracy(expected: list[_Call], padded: bool, turns: list[str]) -> float:
     if not expected:
         return 0.0
     try:
-        unused = _calls(text)
+        unused = _calls(turns, padded)
     except (ValueError, RecursionError):
         return -3.0
     score = _jaccard((call.name for call in expected), (call.name for call in unused))
