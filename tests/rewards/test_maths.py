@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 import warnings
@@ -6,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from benchmarks import math_agreement
 from trl_multiadv.rewards import math_accuracy
 
 
@@ -184,22 +184,16 @@ def test_worker_does_not_run_the_main_script_again_or_import_torch(tmp_path):
     assert (done.stdout, done.stderr) == ("[1.0]\nset()\n", "started\n")
 
 
-def rows(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
+def test_agrees_with_the_public_sets(shared_data):
+    # Two MATH-500 neighbours have the answers 5 and x=5, and one OlympiadBench gold has a typing error: t(0,4].
+    misses = {"MATH-500 another answer": 1, "OlympiadBench": 1}
+    for name, suite in math_agreement.suites(shared_data).items():
+        with warnings.catch_warnings(action="ignore"):
+            missed = round((1 - math_agreement.agreement(math_agreement.ours, suite)) * len(suite.cases))
+        assert missed <= misses.get(name, misses.get(name.split()[0], 0)), name
 
 
-def test_agrees_with_the_gsm8k_labels(shared_data):
-    pairs = [
-        (row["ground_truth"], sample)
-        for row in rows(shared_data / "gsm8k" / "model_solutions.jsonl")
-        for sample in row.values()
-        if isinstance(sample, dict)
-    ]
-    scores = math_accuracy()(completions=[s["solution"] for _, s in pairs], answer=[gold for gold, _ in pairs])
-    assert sum(got == s["is_correct"] for got, (_, s) in zip(scores, pairs, strict=True)) >= 0.995 * 1320
-
-
-def test_accepts_the_math500_reference_solutions(shared_data):
-    problems = rows(shared_data / "math500" / "test.jsonl")
-    scores = math_accuracy()(completions=[p["solution"] for p in problems], answer=[p["answer"] for p in problems])
-    assert scores.count(1.0) >= 0.99 * 250
+def test_a_worked_solution_is_a_gold_answer(shared_data):
+    solutions = [row["ground_truth"] for row in math_agreement.read(shared_data / "gsm8k" / "model_solutions.jsonl")]
+    finals = [solution.rpartition("A:")[2] for solution in solutions]
+    assert math_accuracy()(completions=finals, answer=solutions) == [1] * 330

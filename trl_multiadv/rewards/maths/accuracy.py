@@ -1,22 +1,23 @@
 """The math reward. Numbers and words are compared here, and everything else by math-verify in a worker process."""
 
-import re
 from collections.abc import Sequence
-from fractions import Fraction
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from ...validation import Seconds, Text, checked
 from ..base import Reward, Scores, WarnOnce, make_reward
-from ..text import text_of
+from ..text import Turns, content_of, messages_of, text_of
 from ..worker import Unfinished, Worker
-from .extraction import final_answer, gold_answer
-from .notation import as_number, as_words, rounding_error
+from . import choices
+from .comparison import equal
+from .extraction import final_answer, final_values
+from .gold import gold_answer, is_plainly_readable
+from .notation import as_words
+from .structure import count_values
 
 _WORKER = Worker(f"{__package__}.symbolic")
-# Repeating "3 + 4" from the question does not answer it, and math-verify would add up the guesses in "3 4".
-_NOT_AN_ANSWER = re.compile(r"^(?:\d[\d.]* ?(?:[-+*]|\\times|\\cdot|\\div) ?)+\d[\d.]*$|^[\d.]+(?: [\d.]+)+$")
-_IN_BASE = re.compile(r"(\w+?)_\{?(\d+)\}?")
+_LONGEST_QUESTION = 4000
 
 
 @checked
@@ -24,8 +25,9 @@ def math_accuracy(answer_column: Text = "answer", *, timeout: Seconds = 2.0) -> 
     """1 where the completion's final answer equals the gold answer, else 0; `None` where the gold is unreadable.
 
     Args:
-        answer_column: The gold answers: numbers, LaTeX, or worked solutions that box the answer or end `#### 72`.
-        timeout: CPU seconds for one symbolic comparison, after which the completion gets 0.
+        answer_column: The gold answers: numbers, LaTeX, an option's letter, lists of these, or worked solutions that
+            box the answer or end `#### 72`.
+        timeout: CPU seconds for comparing one completion's answer, after which it gets 0.
     """
     return make_reward("math_accuracy", _Scorer(answer_column, timeout), [answer_column])
 
@@ -34,61 +36,50 @@ class _Scorer:
     def __init__(self, column: str, timeout: float) -> None:
         self.column, self.timeout, self.warn = column, timeout, WarnOnce()
 
-    def __call__(self, /, completions: Sequence[Any], **batch: Any) -> Scores:
-        return [self._score(text_of(c), raw) for c, raw in zip(completions, batch[self.column], strict=True)]
+    def __call__(self, /, completions: Sequence[Turns], **batch: Any) -> Scores:
+        def cells(*names: str) -> Sequence[Any]:
+            """A column that the data need not have."""
+            columns = (batch.get(name) for name in names)
+            fitting = (each for each in columns if isinstance(each, list | tuple) and len(each) == len(completions))
+            return next(fitting, [None] * len(completions))
 
-    def _score(self, completion: str, raw_gold: Any) -> float | None:
-        gold = gold_answer(raw_gold)
-        if gold and _readable(gold.removesuffix("%"), self.timeout):
-            answer = final_answer(completion, words=as_words(gold) is not None)
-            return float(bool(answer) and _equal(gold, answer, self.timeout))
-        self.warn(f"math_accuracy cannot read the gold answer {str(raw_gold)[:80]!r} in column {self.column!r}")
-        return None
+        extras = cells("prompts"), cells("options", "choices"), cells("is_multiple_answer")
+        return list(map(self._score, completions, batch[self.column], *extras))
+
+    def _score(self, completion: Turns, cell: object, prompt: Turns, offered: object, listed: object) -> float | None:
+        gold = gold_answer(cell, listed=listed is True)
+        if choice := choices.read(gold, offered):
+            return float(choices.is_chosen(choice, text_of(completion), self._equal))
+        if not gold or not (is_plainly_readable(gold) or _ask("readable", gold, timeout=self.timeout)):
+            self.warn(f"math_accuracy cannot read the gold answer {str(cell)[:80]!r} in column {self.column!r}")
+            return None
+        text, count = text_of(completion), count_values(gold)
+        answer = final_values(text, count) if count > 1 else final_answer(text, words=as_words(gold) is not None)
+        return float(self._equal(gold, answer, _question(prompt)))
+
+    def _equal(self, gold: str, answer: str, question: str = "") -> bool:
+        with suppress(_Symbolic):
+            return equal(gold, answer, question, _needs_the_worker)
+        # The whole comparison is done again there, so that all its parts share one time limit.
+        return _ask("compare", gold, answer, question, timeout=self.timeout)
+
+
+class _Symbolic(Exception):
+    """The comparison needs algebra."""
+
+
+def _needs_the_worker(gold: str, answer: str) -> bool:
+    raise _Symbolic
+
+
+def _question(prompt: Turns) -> str:
+    asked = [message for message in messages_of(prompt) if message.get("role", "user") == "user"]
+    return content_of(asked[-1])[-_LONGEST_QUESTION:] if asked else ""
 
 
 @lru_cache(maxsize=4096)
-def _readable(gold: str, timeout: float) -> bool:
-    return as_number(gold) is not None or as_words(gold) is not None or _ask("readable", gold, timeout=timeout)
-
-
-@lru_cache(maxsize=4096)
-def _equal(gold: str, answer: str, timeout: float) -> bool:
-    if gold == answer:
-        return True
-    if gold.endswith("%") or answer.endswith("%"):
-        bare = gold.removesuffix("%"), answer.removesuffix("%")
-        if gold.endswith("%") == answer.endswith("%"):
-            return _equal(*bare, timeout)
-        # A question may ask for a percentage or for a share, so 25% is both 25 and 0.25.
-        shares = [_hundredth(side[:-1]) if side.endswith("%") else side for side in (gold, answer)]
-        return _equal(*bare, timeout) or _equal(shares[0], shares[1], timeout)
-    # math-verify reads a word as a product of letters, so "east" would equal "seat". Two letters may be a product.
-    if (word := as_words(gold)) and as_words(answer) and (len(word) > 2 or word == as_words(answer)):
-        return word == as_words(answer)
-    if (in_base := _IN_BASE.fullmatch(gold)) and gold[0].isdigit():
-        # math-verify drops the base, which would make 52_8 equal to 52_9.
-        other = _IN_BASE.fullmatch(answer)
-        return other.groups() == in_base.groups() if other else answer == in_base[1]
-    if _IN_BASE.fullmatch(answer) and answer[0].isdigit():
-        return False
-    if _NOT_AN_ANSWER.search(answer) and as_number(gold) is not None:
-        return False
-    tolerance = max(rounding_error(gold), rounding_error(answer))
-    expected, given = as_number(gold), as_number(answer)
-    if expected is not None and given is not None:
-        return expected == given or (
-            1 not in (expected.denominator, given.denominator) and abs(expected - given) <= tolerance
-        )
-    return _ask("equal", gold, answer, str(tolerance), timeout=timeout)
-
-
-def _hundredth(value: str) -> str:
-    number = as_number(value)
-    return rf"\frac{{{value}}}{{100}}" if number is None else str(number * Fraction(1, 100))
-
-
-def _ask(question: str, *args: str, timeout: float) -> bool:
+def _ask(function: str, *args: str, timeout: float) -> bool:
     try:
-        return _WORKER.call(question, *args, timeout=timeout)
+        return _WORKER.call(function, *args, timeout=timeout)
     except Unfinished:
         return False

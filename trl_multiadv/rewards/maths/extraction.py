@@ -1,20 +1,28 @@
 """Find the one answer that a text commits to. It is taken whole, so that `2√3` is never read as 2."""
 
 import re
-from decimal import Decimal
-from numbers import Integral, Real
-from typing import Any
+from collections import deque
+from typing import NamedTuple
 
 from ..text import after_thinking, last_block
-from .notation import FUNCTIONS, MULTIPLIERS, TEXT, as_number, normalise
+from .notation import CHINESE_MULTIPLIER, FUNCTIONS, MULTIPLIERS, TEXT, as_number, normalise
+from .structure import count_values, is_condition
 
 # These bound the work of the regular expressions, which run in the trainer's process with no time limit.
-_LONGEST_ANSWER = 1000
+LONGEST_ANSWER = 1000
 _TAIL = 4000
+_MOST_BOXES = 50
 
-_BRACES = re.compile(r"\\(?:boxed|fbox)\s*\{|\\.|[{}]", re.DOTALL)
-_MARKER = re.compile(
-    r"(?i:\banswer\b(?:\*\*)?(?: (?:is|would be|will be|should be)\b:?| ?[:=]))|^A:|####(?= *[^A-Za-z\s*#]|.*\s*\Z)",
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*+\{|\\boxed ?(\d++(?:\.\d++)?)")
+_BRACES = re.compile(r"\\.|[{}]", re.DOTALL)
+# What stands between two boxes of one answer, as in "$x = \boxed{4}$ or $x = \boxed{9}$".
+_DELIMITERS = rf"(?:[\s$*{{}}]|\\[][(),; ]|\\q?quad|{TEXT})*+"
+_BOX_JOIN = re.compile(
+    rf"{_DELIMITERS}(?:(?:[,;，、和或]|and\b|or\b){_DELIMITERS})++(?:[A-Za-z](?:_\{{?\w\}}?)? ?= ?{_DELIMITERS})?"
+)
+MARKER = re.compile(
+    r"(?i:\banswer\b(?:\*\*)?(?: (?:is|would be|will be|should be)\b:?| ?[:=]))|答案 ?[是为:：][:：]?"
+    r"|^A:|####(?= *[^A-Za-z\s*#]|.*+\s*+\Z)",
     re.MULTILINE,
 )
 # A dollar that closes a formula is not followed by a digit, which tells `$x$` from `$5 and $6`.
@@ -25,59 +33,85 @@ _FORMULA = re.compile(
 )
 _TOKEN = rf"""
     \d+(?:\.\d+)?(?:[eE][-+]?\d+)? | (?<![\w.])\.\d+ | {TEXT}\{{[^{{}}]*\}} | \\(?:begin|end)\{{\w+\}}
+    | (?<=\d)[ ]?(?:[aApP]\.?[mM]\b|{CHINESE_MULTIPLIER}+)
     | \\[A-Za-z]+ | \\[^A-Za-z\n] | (?:{FUNCTIONS}|percent|{"|".join(MULTIPLIERS)}|squared|cubed)(?![A-Za-z])
     | (?<![A-Za-z'’])[A-Za-z](?![A-Za-z'’])(?:(?<=[eiknxyz])|(?<=\S\w)|(?=[ ]?[-+*/^_=<>(]))
     | (?<=[-+*/^=][ ])[A-Za-z](?![A-Za-z'’])
     | [-+/^_=<>(){{}}\[\]|&%$€£¥₹°√∛π∞±×·÷−–≤≥≠∪½⅓⅔¼¾⁰¹²³⁴⁵⁶⁷⁸⁹⁻] | \*+ | (?<=\d):(?=\d) | (?<=\d)!(?=[ ]?[-+*/=])
 """
 # Alternatives and lists stay together, so that "3 or 4" is not accepted as 4.
-_JOIN = r",?[ ](?:or|and)[ ](?:maybe[ ]|perhaps[ ])?|,[ ]?|[ ](?:plus|minus|times|over|to)[ ]"
+_JOIN = (
+    r",?[ ](?:or|and)[ ](?:maybe[ ]|perhaps[ ])?|[,，、][ ]?|[ ]?(?:或者?|和)[ ]?|[ ](?:plus|minus|times|over|to)[ ]"
+)
 _RUN = re.compile(rf"(?:{_TOKEN})(?:(?:{_JOIN}|[ ]?)(?:{_TOKEN}))*+", re.VERBOSE)
 _HAS_VALUE = re.compile(r"[\dπ∞½⅓⅔¼¾]|\\[A-Za-z]|\bpi\b")
-_PROSE = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}[:,]? [\w$]|\n")
 _REFUSED = "?"  # Stands for a value that the sentence denies, or offers as an alternative.
-_NO_VALUE = {"", "nan", "none", "null", "n/a"}
 
 
-def gold_answer(gold: Any) -> str:
-    """The normalised gold answer, or "" if there is none."""
-    if isinstance(gold, Real) and not isinstance(gold, Integral):
-        # Fifteen digits drop the noise of 0.1 + 0.2, and `Decimal` spells out the exponent of 1e-09.
-        gold = format(Decimal(f"{float(gold):.15g}"), "f").replace("Infinity", r"\infty")
-    if not isinstance(gold, str | Integral | Decimal) or str(gold).strip().lower() in _NO_VALUE:
-        return ""
-    text = str(gold).strip()
-    if "####" in text and _last_box(text) is None:
-        text = text.rpartition("####")[2].strip()
-    if _last_box(text) is None and len(text) <= _LONGEST_ANSWER and not _is_prose(bare := normalise(text)):
-        return bare
-    return final_answer(text)
+class _Box(NamedTuple):
+    start: int
+    end: int
+    inside: str
 
 
 def final_answer(completion: str, words: bool = False) -> str:
     """The normalised final answer, or "". With `words`, an answer need not look like mathematics."""
-    text = re.sub(r"\\boxed ?(\d+(?:\.\d+)?)", r"\\boxed{\1}", after_thinking(completion))
-    answer = _last_box(text)
-    if answer is None:
+    return _answer(completion, words, values=1)
+
+
+def final_values(completion: str, values: int) -> str:
+    """The same, for a question that asks for several values. Each may have a box of its own."""
+    return _answer(completion, False, values)
+
+
+def _answer(completion: str, words: bool, values: int) -> str:
+    text = after_thinking(completion)
+    if boxes := _boxes(text):
+        answers = _boxed(text, boxes, values)
+    else:
         tagged = last_block(text, "answer")
-        answer = _stated((text if tagged is None else tagged).strip()[-_TAIL:], words)
-    return normalise(answer) if len(answer) <= _LONGEST_ANSWER else ""
+        answers = [_stated((text if tagged is None else tagged).strip()[-_TAIL:], words)]
+    if sum(map(len, answers)) > LONGEST_ANSWER:
+        return ""
+    return ", ".join(dict.fromkeys(normalise(answer, listed=values > len(answers)) for answer in answers))
 
 
-def _is_prose(text: str) -> bool:
-    return bool(_PROSE.search(re.sub(rf"{TEXT}\{{[^{{}}]*\}}", "", text)))
+def has_box(text: str) -> bool:
+    return bool(_boxes(text))
 
 
-def _last_box(text: str) -> str | None:
-    starts: list[int | None] = []
-    last = (-1, -1)
-    for token in _BRACES.finditer(text):
-        if token[0] == "}":
-            if starts and (start := starts.pop()) is not None:
-                last = max(last, (start, token.start()))
-        elif token[0] != r"\{" and token[0].endswith("{"):
-            starts.append(None if token[0] == "{" else token.end())
-    return text[slice(*last)] if last[0] >= 0 else None
+def _boxes(text: str) -> list[_Box]:
+    """The last closed boxes, in order. Of boxes within each other, the innermost counts."""
+    boxes: list[_Box] = []
+    for opening in deque(_BOX.finditer(text), _MOST_BOXES):
+        end = opening.end() if opening[1] else _closing(text, opening.end())
+        if end is not None:
+            boxes = [box for box in boxes if box.end <= opening.start()]
+            boxes.append(_Box(opening.start(), end, opening[1] or text[opening.end() : end - 1]))
+    return boxes
+
+
+def _closing(text: str, start: int) -> int | None:
+    """Where the box ends; None if it was cut off. A box that is too long ends at the limit, so as to be refused."""
+    depth, limit = 1, start + LONGEST_ANSWER + 2
+    for token in _BRACES.finditer(text, start, limit):
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if not depth:
+            return token.end()
+    return limit if limit < len(text) else None
+
+
+def _boxed(text: str, boxes: list[_Box], values: int) -> list[str]:
+    """The last box, and those that are listed with it."""
+    first = len(boxes) - 1
+    while first and (join := _BOX_JOIN.fullmatch(text, boxes[first - 1].end, boxes[first].start)):
+        if values == 1 and "=" in join[0] and not re.search(r"\bor\b|或", join[0]):
+            break  # In "a = 4, b = 9", the first is a step on the way.
+        first -= 1
+    last = normalise(boxes[-1].inside, listed=True)
+    if first == len(boxes) - 1 and count_values(last) < values and not is_condition(last):
+        first = 0  # Each value has a sentence of its own.
+    return [box.inside for box in boxes[first:]]
 
 
 def _stated(text: str, words: bool) -> str:
@@ -86,7 +120,7 @@ def _stated(text: str, words: bool) -> str:
     text = re.sub(r"(?m)^ *\d+[.)] (?=[A-Z*])", "", text)  # The numbers of a list are not values.
     text = re.sub(r"(?<=\d) and a half\b", " 1/2", text)
     text = re.sub(r"[^\S\n]+", " ", _FORMULA.sub(lambda formula: formula[0].replace("\n", " "), text))
-    markers = list(_MARKER.finditer(text))
+    markers = list(MARKER.finditer(text))
     if markers:
         rest = re.sub(r"^\*\*(?=[:\s]):?", "", text[markers[-1].end() :]).strip()
         sentence = _sentences(rest)[0]
@@ -104,7 +138,7 @@ def _stated(text: str, words: bool) -> str:
 
 
 def _sentences(text: str) -> list[str]:
-    return re.split(r"\s*\n\s*|(?<=[.!?]) (?=[A-Z])", text)
+    return re.split(r"\s*\n\s*|(?<=[.!?]) (?=[A-Z])|。(?=.)", text)
 
 
 _BOLD = re.compile(r"(?<![\w)])\*\*(?=\S)([^*]+)\*\*")
@@ -161,7 +195,7 @@ def _split_formulas(sentence: str) -> list[str]:
 def _trimmed(run: str) -> str:
     """Drop the punctuation of the surrounding prose, and the working before a last `=`."""
     run = re.sub(r"^(?:[-*] |[=*_>) ])+", "", run)
-    run = re.sub(r"(?:,? (?:and|or))?(?:[-(\[*_=,/ ]|(?<=[, ])[aI]$)+$", "", run[: _LONGEST_ANSWER + 1])
+    run = re.sub(r"(?:,? (?:and|or))?(?:[-(\[*_=,/ ]|(?<=[, ])[aI]$)+$", "", run[: LONGEST_ANSWER + 1])
     opened = sum(map(run.count, "([")) - sum(map(run.count, ")]"))
     if opened > 0 and run.startswith(("(", "[")):
         run = run[1:]

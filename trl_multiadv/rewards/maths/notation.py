@@ -1,5 +1,6 @@
 """Bring the many ways of writing one answer to one form, without changing its value."""
 
+import math
 import re
 from fractions import Fraction
 
@@ -9,23 +10,35 @@ MULTIPLIERS = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion":
 
 _DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
 _NUMBER = re.compile(rf"[-+]?{_DECIMAL}(?:[eE][-+]?\d{{1,3}})?")
-_RATIO = re.compile(r"(-?\d+) ?/ ?(\d+)|(-?)\\frac\{(\d+)\}\{(\d+)\}")
+_RATIO = re.compile(r"(-?\d+) ?/ ?(\d+)|(-?) ?\\frac\{(-?\d+)\}\{(\d+)\}")
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _VULGAR = {"½": (1, 2), "⅓": (1, 3), "⅔": (2, 3), "¼": (1, 4), "¾": (3, 4)}
 _SYMBOLS = str.maketrans(
     {"−": "-", "–": "-", "×": r"\times ", "·": r"\cdot ", "÷": r"\div ", "π": r"\pi ", "∞": r"\infty ", "±": r"\pm "}
     | {"≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "∪": r"\cup ", "∛": r"\sqrt[3]"}
+    | {"∈": r"\in ", "ℝ": r"\mathbb{R}", "∅": r"\emptyset ", "ℏ": r"\hbar ", "⩽": r"\le ", "⩾": r"\ge "}
+    | dict(zip("，、；：∶（）％＝＋－＜＞", ",,;::()%=+-<>", strict=True))
+    | {"。": "", "￥": ""}
     | {sign: rf"\frac{{{top}}}{{{bottom}}}" for sign, (top, bottom) in _VULGAR.items()}
 )
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
-        (r"\\[$]|[$€£¥₹]|\\displaystyle|\\!|^\\[(\[]|\\[)\]]\.?$|\\(?:left|right)\b", ""),
+        (r"\$\s*,\s*\$", ", "),
+        (r"\\[$]|[$€£¥₹]|\\displaystyle|\\!|^\\[(\[]|\\[)\]]\.?$|\\(?:left|right|[bB]igg?[lr]?)\b", ""),
+        (r"\\le(?:q|qslant)(?![A-Za-z])|<=", r"\\le "),
+        (r"\\ge(?:q|qslant)(?![A-Za-z])|>=", r"\\ge "),
+        (r"\\lt\b", "<"),
+        (r"\\gt\b", ">"),
+        (r"\\neq(?![A-Za-z])", r"\\ne "),
+        (r"\\varnothing|^\\\{ ?\\\}$", r"\\emptyset"),
+        (r"\{:\}|\\colon\b", ":"),
         (r"\\(?:mathbf|boldsymbol|bm)\s*\{([^{}]*)\}", r"\1"),
         (r"\\textbf\b", r"\\text"),
         (rf"{TEXT}\{{\s*(-?[\d.,]+|[ei])\s*\}}", r"\1"),
         (rf"{TEXT}\{{\s*(-?[\d.,]+) ([A-Za-z ]+)\}}", r"\1 \2"),
         (r"\\[dt]frac", r"\\frac"),
+        (r"\\frac ?(?:(\d)|\{(\d+)\}) ?(?:(\d)|\{(\d+)\})", r"\\frac{\1\2}{\3\4}"),
         (r"(?<=\d)(?:\{,\}|\\,)(?=\d{3}(?!\d))", ""),
         (r"(?<!\\)\\[,;: ]|~|\\q?quad", " "),
         (rf"\s*(?:\\%|%|{TEXT}\{{\s*(?:percent|\\?%)\s*\}}|percent\b)", "%"),
@@ -34,6 +47,7 @@ _REWRITES = [
         (r"\\sqrt\s*\(([^()]*)\)", r"\\sqrt{\1}"),
         (r"\*\*", "^"),
         (r"\^(-?\d+)", r"^{\1}"),
+        (r"(?<=[A-Za-z])(\^\{[^{}]*\})(_(?:\w|\{[^{}]*\}))", r"\2\1"),
         (r"\s+", " "),
     ]
 ]
@@ -49,11 +63,22 @@ _UNIT = re.compile(
     r"(?:\^\{[23]\})?$"
 )
 _DEGREES = re.compile(rf"(?<=[\d}}]) ?(?:\^ ?\{{? ?\\circ ?\}}?|°|\\degree)(?: ?(?:[CF]|{TEXT}\{{ ?[CF]\}}))?$")
+# 万 and 亿 multiply, as 千 and 百 do unless they begin a unit such as 千米, the kilometre.
+CHINESE_MULTIPLIER = "(?:[万萬亿億]|[千百](?![米克瓦卡帕焦升赫分]))"
+_CHINESE_FACTORS = {"百": 10**2, "千": 10**3, "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8}
+_CHINESE_UNIT = re.compile(rf"(?:(?<=[\d}})])|(?<=pi)) ?\(?({CHINESE_MULTIPLIER}{{0,3}}+)([一-鿿/]*)\)?$")
+_NOT_A_CHINESE_UNIT = re.compile("[或和与加减乘除的之半多不]|以[上下内]|左右|[平立]方$|次方|^[成折]$")
+_TIME = re.compile(
+    rf"(\d\d?(?: ?: ?\d\d){{0,2}}) ?(?:{TEXT}\{{ ?)?([ap])\.? ?m\.? ?\}}?"
+    rf"|{TEXT}\{{ ?(\d\d?(?::\d\d){{1,2}}) ?(?:([ap])\.? ?m\.?)? ?\}}",
+    re.IGNORECASE,
+)
+_MIXED = re.compile(r"(-?)(\d+)(?: (\d+)/(\d+)| ?\\frac\{(\d+)\}\{(\d+)\})")
 _THOUSANDS = re.compile(r"(?:\w ?= ?)?-?[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+)(?:\.\d+)?%?")
 
 
-def normalise(answer: str) -> str:
-    """LaTeX without decoration, currency, thousands separators or a trailing unit."""
+def normalise(answer: str, listed: bool = False) -> str:
+    """LaTeX without decoration, currency, thousands separators or a trailing unit. If `listed`, 100,200 is a list."""
     answer = answer.strip().removesuffix(".").strip("*` ").removesuffix(".")
     answer = re.sub(r",\\! ?(?=\d{3})", "", answer)
     answer = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda power: f"^{{{power[0].translate(_SUPERSCRIPTS)}}}", answer)
@@ -61,18 +86,32 @@ def normalise(answer: str) -> str:
     answer = re.sub(r"(√|∛|(?<!\\)sqrt) ?(\d+(?:\.\d+)?)", r"\1{\2}", answer).translate(_SYMBOLS)
     for pattern, replacement in _REWRITES:
         answer = pattern.sub(replacement, answer)
-    answer, factor = _DEGREES.sub("", answer.strip()), 1
-    if (unit := _UNIT.search(answer)) and not _NOT_A_UNIT.search(words := unit["text"] or unit["bare"] or ""):
-        answer = answer[: unit.start()].strip()
-        for word in words.lower().split():
-            factor *= MULTIPLIERS.get(word.removesuffix("s"), 1)
-    if _THOUSANDS.fullmatch(answer):
+    answer = re.sub(rf"{TEXT}\{{ ?(\(?[\d. ]*[一-鿿/]+\)?) ?\}}", r"\1", answer).strip()
+    if time := _TIME.fullmatch(answer):
+        half = time[2] or time[4]
+        return (time[1] or time[3]).replace(" ", "") + (f"{half.lower()}m" if half else "")
+    answer, factor = _without_unit(_DEGREES.sub("", answer))
+    if _THOUSANDS.fullmatch(answer) and not listed:
         answer = re.sub("[, ]", "", answer)
-    answer = re.sub(r"^(-?)(\d+) (\d+)/(\d+)$", r"\1(\2+\3/\4)", answer)
+    if (mixed := _MIXED.fullmatch(answer)) and int(bottom := mixed[4] or mixed[6]):
+        answer = mixed[1] + str(int(mixed[2]) + Fraction(int(mixed[3] or mixed[5]), int(bottom)))
     if factor == 1:
         return answer
     number = as_number(answer)
     return rf"({answer}) \cdot {factor}" if number is None else str(number * factor)
+
+
+def _without_unit(answer: str) -> tuple[str, int]:
+    """The value, and the factor that a word such as "million" stands for."""
+    if (unit := _UNIT.search(answer)) and not _NOT_A_UNIT.search(words := unit["text"] or unit["bare"] or ""):
+        factors = [MULTIPLIERS.get(word.removesuffix("s"), 1) for word in words.lower().split()]
+    elif (unit := _CHINESE_UNIT.search(answer)) and (unit[1] or unit[2].strip("/")):
+        if _NOT_A_CHINESE_UNIT.search(unit[2]):
+            return answer, 1
+        factors = [_CHINESE_FACTORS[character] for character in unit[1]]
+    else:
+        return answer, 1
+    return answer[: unit.start()].strip(), math.prod(factors)
 
 
 def as_number(answer: str) -> Fraction | None:
@@ -80,7 +119,7 @@ def as_number(answer: str) -> Fraction | None:
     if _NUMBER.fullmatch(answer):
         return Fraction(answer)
     if (ratio := _RATIO.fullmatch(answer)) and int(ratio[2] or ratio[5]):
-        return Fraction(int(ratio[1] or ratio[3] + ratio[4]), int(ratio[2] or ratio[5]))
+        return Fraction(int(ratio[1] or ratio[4]), int(ratio[2] or ratio[5])) * (-1 if ratio[3] else 1)
     return None
 
 
