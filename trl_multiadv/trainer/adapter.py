@@ -47,6 +47,10 @@ class Table(TypedDict):
 
 class _Tokenizer(Protocol):
     pad_token_id: int
+    bos_token_id: int | None
+    unk_token_id: int | None
+
+    def decode(self, token_ids: list[int], skip_special_tokens: bool = False) -> str: ...
 
 
 class _Field(Generic[T]):

@@ -75,8 +75,8 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def _generate(self, *args: Any, **kwargs: Any) -> Any:
-        generated = _, completions, tool_masks, *_ = super()._generate(*args, **kwargs)
-        self._pipeline.generation.measure(completions, tool_masks)
+        generated = prompts, completions, tool_masks, *_ = super()._generate(*args, **kwargs)
+        self._pipeline.generation.measure(prompts, completions, tool_masks)
         return generated
 
     @override
@@ -85,10 +85,9 @@ class MultiAdvTrainer(GRPOTrainer):
             return super()._generate_single_turn(prompt_ids, images, *args, **kwargs)
 
     @override
-    def _calculate_rewards(self, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
-        return self._pipeline.generation.score(
-            partial(super()._calculate_rewards, inputs, *args, **kwargs), len(inputs)
-        )
+    def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> Tensor:
+        calculate = partial(super()._calculate_rewards, inputs, prompts)
+        return self._pipeline.generation.score(calculate, completions, completion_ids_list)
 
     # The loss
 

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from ...rewards.text import Turns
 from ..adapter import TRL, moved
 from ..reward_guard import guarded_rewards
 from ..rollout import Inputs, Rollout
 from ..row_tools import RowTools
+from ..tags import with_tags
 
 
 class Generation:
     def __init__(self, trl: TRL) -> None:
         self._trl = trl
         self.row_tools = RowTools(trl)
+        self._prompts: list[list[int]] = []
         self._lengths: Tensor | None = None
         self._rewards: Tensor | None = None
 
@@ -33,16 +37,20 @@ class Generation:
             raise moved("completions were made without _generate, or scored without _calculate_rewards")
         return Rollout(batch, rewards, lengths[:, 0], lengths[:, 1].bool(), size, trl.own_rows(len(rewards)))
 
-    def measure(self, completions: list[list[int]], tool_masks: list[list[int]] | None) -> None:
+    def measure(
+        self, prompts: list[list[int]], completions: list[list[int]], tool_masks: list[list[int]] | None
+    ) -> None:
         """Note how many tokens the model wrote in each completion, and whether it was cut off."""
-        trl = self._trl
+        trl, self._prompts = self._trl, prompts
         lengths = map(len, completions) if tool_masks is None else map(sum, tool_masks)
         endings = {*trl.eos_token_ids, trl.tokenizer.pad_token_id}
         local = [[length, ids[-1] not in endings] for length, ids in zip(lengths, completions, strict=True)]
         self._lengths = trl.gather(torch.tensor(local, device=trl.device)).cpu()
 
-    def score(self, calculate: Callable[[], Tensor], rows: int) -> Tensor:
-        rewards = guarded_rewards(self._trl, calculate, rows)
+    def score(self, calculate: Callable[..., Tensor], completions: list[Turns], ids: list[list[int]]) -> Tensor:
+        prompts, self._prompts = self._prompts or [[] for _ in ids], []
+        completions = with_tags(self._trl, completions, prompts, ids)
+        rewards = guarded_rewards(self._trl, partial(calculate, completions, ids), len(ids))
         self._rewards = rewards.detach().to("cpu", copy=True)
         return rewards
 
