@@ -41,3 +41,10 @@ def test_a_file_that_cannot_be_read_is_refused(tmp_path, text, message):
     (tmp_path / "results.json").write_text(text)
     with pytest.raises(ValueError, match=message):
         read_record(tmp_path / "results.json")
+
+
+def test_intervals_over_seeds_stay_in_range(tmp_path):
+    found = difference(tmp_path, [[0, 1, 1], [0, 0, 0]], [[0, 0, 0], [1, 1, 1]])
+    assert (found["low"], found["high"], found["verdict"]) == (-1, 1, "within noise")
+    figure = summarise_comparison(tmp_path, ["a"], [0, 1])["estimators"]["a"]["rewards"]["r"]
+    assert (figure["low"], figure["high"], figure["prompts"]) == (0, 1, 3)

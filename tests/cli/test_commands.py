@@ -59,7 +59,7 @@ def test_train_eval_and_plot_one_run(tmp_path, tiny_model, capsys):
     printed, results = capsys.readouterr(), json.loads((tmp_path / "run/results.json").read_text())
     assert "step 3/3  [red]a\\x1b " in printed.err and "'loss'" not in printed.err + printed.out
     before, after = (f"{results[when]['[red]a' + chr(27)]['mean']:.3f}" for when in ("before", "after"))
-    assert re.search(rf"\[red\]a\\x1b +{before} +{after} ", printed.out)
+    assert re.search(rf"\[red\]a\\x1b +{before} +{after} .* 6 *\n", printed.out)
 
     assert main(["eval", "--model", run]) == 0
     over = 1 - results["after"]["short"]["mean"]

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from trl_multiadv.recipe.folder import exclusive, make_room, recordable
+from trl_multiadv.recipe.folder import exclusive, make_room
+from trl_multiadv.recipe.stored_settings import recordable
 
 MODEL = Path("some/model")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .intervals import estimate, row_means
+from .intervals import Estimate, common_range, count, estimate, row_means, within
 from .records import FORMAT_VERSION, RESULTS_FILE, read_record
 
 
@@ -23,7 +23,8 @@ def summarise_comparison(folder: Path, names: Sequence[str], seeds: Sequence[int
         own = runs[name]
         paired = name != names[0] and reward in baseline[0]["after"]
         return {
-            **estimate(_means(own, reward)),
+            **within(estimate(_means(own, reward)), *_range(own, reward)),
+            "prompts": min(count(run["by_prompt"]["after"][reward]) for run in own),
             "before": estimate(_means(own, reward, "before"))["mean"],
             "by_seed": [run["after"][reward]["mean"] for run in own],
             "difference": _difference(own, baseline, reward) if paired else None,
@@ -37,7 +38,7 @@ def summarise_comparison(folder: Path, names: Sequence[str], seeds: Sequence[int
         "estimators": {
             name: {
                 "rewards": {reward: figures(name, reward) for reward in own[0]["after"]},
-                "length": estimate([run["lengths"]["sampled"]["after"]["mean"] for run in own]),
+                "length": _length([run["lengths"]["sampled"]["after"] for run in own]),
                 "seconds": sum(run["seconds"] for run in own),
             }
             for name, own in runs.items()
@@ -59,7 +60,18 @@ def _difference(runs: list[dict[str, Any]], baseline: list[dict[str, Any]], rewa
         if over_prompts["mean"] is not None and over_prompts["high"] is not None:
             margin = max(margin, over_prompts["high"] - over_prompts["mean"])
     verdict = "within noise" if abs(mean) <= margin else "higher" if mean > 0 else "lower"
-    return {"mean": mean, "low": mean - margin, "high": mean + margin, "verdict": verdict}
+    low, high = _range(runs + baseline, reward)
+    figure = Estimate(mean=mean, low=mean - margin, high=mean + margin)
+    return {**within(figure, low - high, high - low), "verdict": verdict}
+
+
+def _range(runs: list[dict[str, Any]], reward: str) -> tuple[float, float]:
+    return common_range([run["after"][reward] for run in runs], [run["by_prompt"]["after"][reward] for run in runs])
+
+
+def _length(figures: list[dict[str, Any]]) -> Estimate:
+    ends = [figure.get("range", (0, np.inf)) for figure in figures]
+    return within(estimate([figure["mean"] for figure in figures]), float(np.min(ends)), float(np.max(ends)))
 
 
 def _means(runs: list[dict[str, Any]], reward: str, when: str = "after") -> np.ndarray:

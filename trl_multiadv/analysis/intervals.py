@@ -1,6 +1,7 @@
 """Means with 95% intervals. The independent unit is the prompt or the seed, never the completion."""
 
-from typing import TypedDict
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,6 +42,27 @@ def estimate(values: ArrayLike, *, share: bool = False) -> Estimate:
     centre = (mean + t**2 / (2 * size)) / (1 + t**2 / size)
     half = t * (mean * (1 - mean) / size + t**2 / (4 * size**2)) ** 0.5 / (1 + t**2 / size)
     return Estimate(mean=mean, low=float(np.clip(centre - half, 0, mean)), high=float(np.clip(centre + half, mean, 1)))
+
+
+def within(figure: Estimate, low: float, high: float) -> Estimate:
+    """`figure` with its interval cut to the values that are possible."""
+    mean = figure["mean"]
+    if mean is None or figure["low"] is None or figure["high"] is None:
+        return figure
+    return Estimate(mean=mean, low=max(figure["low"], min(low, mean)), high=min(figure["high"], max(high, mean)))
+
+
+def common_range(figures: Iterable[Mapping[str, Any]], values: Iterable[Iterable[float | None]]) -> tuple[float, float]:
+    """The range of a reward over several of its figures. `values` stand in where an older run recorded none."""
+    ends = [figure.get("range") or ([0, 1] if "pass_at" in figure else []) for figure in figures]
+    seen = [value for each in (*ends, *values) for value in each if value is not None]
+    return min(seen, default=0.0), max(seen, default=0.0)
+
+
+def count(values: ArrayLike) -> int:
+    """How many units of `values`, shaped [units] or [units, repeats], are not missing."""
+    table = np.asarray(values, dtype=np.float64)
+    return int((~np.isnan(table)).reshape(len(table), -1).any(axis=1).sum())
 
 
 def row_means(values: ArrayLike) -> np.ndarray:

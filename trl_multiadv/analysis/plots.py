@@ -12,8 +12,8 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..names import suggest
+from ..printable import printable
 from .curves import find_runs, read_curves
-from .text import printable
 
 # Each label's runs, as tables of step by reward.
 Series = dict[str, list[pd.DataFrame]]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from .. import __version__
+from ..credentials import masked
 from .output import printable
 
 COMMANDS = {
@@ -48,6 +49,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, OSError, ImportError) as error:
         if os.environ.get("TRL_MULTIADV_TRACEBACK"):
             raise
-        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        print("error:", "\n".join(map(printable, masked(str(error)).split("\n"))), file=sys.stderr)
         return 2
     return 0

@@ -45,7 +45,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
         figures = {name: arm["rewards"][reward] for name, arm in arms.items() if reward in arm["rewards"]}
         print_table(
             f"{reward}: held-out mean over seeds {', '.join(map(str, summary['seeds']))}",
-            ["estimator", "before", "after [95%]", f"minus {baseline} [95%]", "verdict"],
+            ["estimator", "before", "after [95%]", f"minus {baseline} [95%]", "verdict", "prompts"],
             [
                 [
                     name,
@@ -53,6 +53,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
                     interval(figure),
                     interval(figure["difference"], signed=True),
                     (figure["difference"] or {}).get("verdict"),
+                    figure["prompts"],
                 ]
                 for name, figure in figures.items()
             ],

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import recipe
 from .output import print_table
-from .recipe_options import add_recipe_arguments, interval, run_with_flags
+from .recipe_options import add_recipe_arguments, interval, prompt_count, run_with_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,18 +38,20 @@ def run(arguments: argparse.Namespace) -> None:
 def _print_report(report: dict[str, Any]) -> None:
     sampled, greedy = report["sampled"], report["greedy"]
     title = "{prompts} held-out prompts × {generations} completions at temperature {temperature:g}"
-    print_table(
-        f"{report['model']} on {title.format(**report['held_out'])}",
-        ["reward", "sampled [95%]", "greedy [95%]", "missing"],
-        [
-            [name, interval(figure), interval(greedy and greedy["rewards"][name]), f"{figure['missing']:.0%}"]
-            for name, figure in sampled["rewards"].items()
-        ],
-    )
-    passes = {name: figure["pass_at"] for name, figure in sampled["rewards"].items() if "pass_at" in figure}
-    if passes:
-        ks = next(iter(passes.values()))
-        print_table("pass@k [95%]", ["k", *passes], [[k, *(interval(by_k[k]) for by_k in passes.values())] for k in ks])
+    rows = []
+    for name, figure in sampled["rewards"].items():
+        other = greedy and greedy["rewards"][name]
+        prompts = prompt_count(figure["prompts"], other and other["prompts"])
+        rows.append([name, interval(figure), interval(other), f"{figure['missing']:.0%}", prompts])
+    headers = ["reward", "sampled [95%]", "greedy [95%]", "missing", "prompts"]
+    print_table(f"{report['model']} on {title.format(**report['held_out'])}", headers, rows)
+
+    if passes := {name: figure for name, figure in sampled["rewards"].items() if "pass_at" in figure}:
+        rows = [
+            [k, *(f"{interval(each['pass_at'][k])} ({each['pass_at_prompts'][k]})" for each in passes.values())]
+            for k in next(iter(passes.values()))["pass_at"]
+        ]
+        print_table("pass@k [95%] (prompts)", ["k", *passes], rows)
 
     def lengths(scores: dict[str, Any]) -> dict[str, Any]:
         length = scores["length"]

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-from ..analysis.text import printable
+from ..printable import printable
 
 _FIGURE = re.compile(r"[-+−]?\d.*|[-–]?|n/a")
 

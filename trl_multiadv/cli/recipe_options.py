@@ -49,6 +49,12 @@ def interval(figure: dict[str, Any] | None, *, signed: bool = False) -> str:
     return f"{figure['mean']:{style}}{bounds}"
 
 
+def prompt_count(*counts: int | None) -> str:
+    """How many prompts a row's figures rest on, as `32`, or as `2–32` where they differ."""
+    known = sorted(count for count in counts if count is not None)
+    return "–".join(map(str, dict.fromkeys(known[:1] + known[-1:]))) or "-"
+
+
 class _ListKeys(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         from ..recipe.keys import flag_parser

@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import recipe
 from .output import print_table, printable
-from .recipe_options import add_recipe_arguments, interval, run_with_flags
+from .recipe_options import add_recipe_arguments, interval, prompt_count, run_with_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +29,10 @@ def _print_figures(results: dict[str, Any]) -> None:
     def means(figures: dict[str, Any], name: str) -> list[float | None]:
         return [figures[when].get(name, {}).get("mean") for when in ("before", "after")]
 
+    def prompts(name: str) -> str:
+        tables = results["before"], results["after"], results["gain"], *results["greedy"].values()
+        return prompt_count(*(table.get(name, {}).get("prompts") for table in tables))
+
     rows: list[list[Any]] = [
         [name, *means(results, name), interval(results["gain"].get(name), signed=True), *means(results["greedy"], name)]
         for name in results["after"]
@@ -37,8 +41,8 @@ def _print_figures(results: dict[str, Any]) -> None:
     title = "Held-out means: {prompts} prompts × {generations} completions at temperature {temperature:g}"
     print_table(
         title.format(**results["held_out"]),
-        ["reward", "before", "after", "gain [95%]", "greedy before", "greedy after"],
-        [*rows, ["(tokens)", *lengths[0], None, *lengths[1]]],
+        ["reward", "before", "after", "gain [95%]", "greedy before", "greedy after", "prompts"],
+        [*([*row, prompts(row[0])] for row in rows), ["(tokens)", *lengths[0], None, *lengths[1], None]],
     )
 
     shares = [

@@ -12,11 +12,12 @@ from typing import Any
 from ..analysis.comparison import run_folder, summarise_comparison
 from ..analysis.records import COMPARISON_FILE, RESULTS_FILE, read_record, write_record
 from ..names import suggest
-from .folder import changes, exclusive, recordable
+from .folder import exclusive
 from .keys import check_settings
 from .loading import Splits, build_recipe, overlay, read_settings
 from .processes import on_main_process
 from .progress import say
+from .stored_settings import changes, recordable
 from .train import train
 
 _SET_PER_RUN = ("seed", "output_dir", "resume_from_checkpoint")
@@ -123,7 +124,8 @@ def _register(
                 f"{folder} holds runs of {name!r} with other settings: {'; '.join(changed.values())}. "
                 "Restore them, or choose another output_dir."
             )
-    write_record(folder / COMPARISON_FILE, {"estimators": {**known, **wanted}})
+    earlier = {name: recordable(settings) for name, settings in known.items()}
+    write_record(folder / COMPARISON_FILE, {"estimators": earlier | wanted})
     # Seed by seed, so that an interrupted comparison is still balanced.
     runs = [(name, seed) for seed in seeds for name in arms]
     return [run for run in runs if not (run_folder(folder, *run) / RESULTS_FILE).is_file()]

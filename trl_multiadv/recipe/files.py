@@ -1,5 +1,6 @@
 """Find a recipe and read its YAML."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,12 @@ def find_recipe(config: str | Path) -> Path:
     if path.is_dir():
         raise ValueError(f"{config} is a folder. A recipe is a YAML file, or one of: {', '.join(bundled)}.")
     raise ValueError(f"There is no file {config}, and no bundled recipe of that name. {suggest(path.stem, bundled)}")
+
+
+def beside(base: Path, name: str) -> str:
+    """`name` as a path: from the working directory, else from the recipe's folder. A hub id passes unchanged."""
+    name = os.path.expanduser(name)
+    return str(base / name) if not os.path.exists(name) and os.path.exists(base / name) else name
 
 
 def read_recipe(path: Path) -> tuple[dict[str, Any], dict[str, int]]:

@@ -1,13 +1,10 @@
 """Prepare a run's folder so that nothing in it is overwritten."""
 
-import math
-import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -35,10 +32,6 @@ _FINAL = (
     "ref",
 )
 _RUNNING = (RUN_FILE, "reward_log.*", "README.md", "checkpoint-*", "completions", "runs")
-
-_SECRET = re.compile(r"^env$|^headers$|(^|_)(api_key|hub_token|password|secret)$")
-# These change where a run is kept or how it is shown, and not its outcome.
-_INCIDENTAL = {"output_dir", "resume_from_checkpoint", "disable_tqdm", "log_level", "report_to", "run_name"}
 
 
 @contextmanager
@@ -89,27 +82,6 @@ def make_room(folder: Path, checkpoint: Path | None, model: Path) -> Path | None
     for path in sorted(moving, key=lambda path: path.name == RUN_FILE):
         path.rename(place / path.name)
     return place
-
-
-def recordable(value: Any) -> Any:
-    """Settings as JSON data, without credentials."""
-    if isinstance(value, Mapping):
-        return {str(key): recordable(item) for key, item in value.items() if not _SECRET.search(str(key))}
-    if isinstance(value, list | tuple):
-        return [recordable(item) for item in value]
-    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    return getattr(value, "__qualname__", None) or str(value)
-
-
-def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
-    """The recorded settings that differ, each described."""
-
-    def shown(settings: Mapping[str, Any], key: str) -> str:
-        return repr(settings[key]) if key in settings else "unset"
-
-    keys = [key for key in {**old, **new} if key not in _INCIDENTAL and old.get(key, ...) != new.get(key, ...)]
-    return {key: f"{key} was {shown(old, key)} and is now {shown(new, key)}" for key in keys}
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:

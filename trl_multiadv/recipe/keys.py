@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from trl import ModelConfig, TrlParser
 
+from ..credentials import is_secret, without_credentials
 from ..data.loading import DataArguments
 from ..names import suggest
 from ..trainer.config import MultiAdvConfig
@@ -169,7 +170,7 @@ def _check(key: str, value: Any) -> Any:
         choices = re.findall("'([^']*)'", context["expected"])
         raise ValueError(f"cannot be {found!r}. {suggest(found, choices)}".rstrip(". "))
     wanted = [next((_WANTED[start] for start in _WANTED if each["type"].startswith(start)), "valid") for each in errors]
-    shown = "empty" if found is None else repr(found)
+    shown = "empty" if found is None else "not" if is_secret(key, {}) else repr(without_credentials(found))
     raise ValueError(f"must be {' or '.join(dict.fromkeys(wanted)).format_map(context)}, but is {shown}")
 
 

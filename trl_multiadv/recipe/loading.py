@@ -12,13 +12,15 @@ from transformers import set_seed
 from transformers.models.auto import AutoConfig, AutoTokenizer
 from trl import ModelConfig, get_peft_config, get_quantization_config
 
+from ..credentials import masked
 from ..data.loading import DataArguments, load_splits
 from ..rewards.spec import RecipeReward, build_rewards
 from ..trainer.checks import check_setup
 from ..trainer.config import MultiAdvConfig
 from ..trainer.objectives.checks import OBJECTIVES
+from ..trainer.saved_adapter import base_of, init_kwargs_were_used, is_adapter, load_adapter
 from ..trainer.trainer import MultiAdvTrainer
-from .files import find_recipe, read_recipe
+from .files import beside, find_recipe, read_recipe
 from .hardware import hardware_defaults
 from .keys import RecipeArguments, build_section, check_settings
 
@@ -45,6 +47,8 @@ class Recipe:
     rewards: list[RecipeReward]
     estimator: str
     """The estimator's name, or that of a loss that takes its place."""
+    adapter: Path | None = None
+    """A saved adapter to go on from. `model` then names its base."""
 
     def load_data(self) -> Splits:
         columns = {column: reward.name for reward in self.rewards for column in reward.columns}
@@ -57,36 +61,37 @@ class Recipe:
     def check_model(self) -> None:
         """Fail now, on the model's small files, if its name is wrong or it cannot take the prompts."""
         name = self.model.model_name_or_path
-        if (Path(name) / "adapter_config.json").is_file() and not (Path(name) / "config.json").is_file():
-            raise ValueError(
-                f"{name} holds an adapter, not a model. Continue its run with resume_from_checkpoint, or score it "
-                f"with `trl-multiadv eval --model {name}`."
-            )
+        own_tokenizer = self.adapter and (self.adapter / "tokenizer_config.json").is_file()
+        tokenizer = self.adapter if own_tokenizer else name
         options = self.args.model_init_kwargs
         source = {key: options[key] for key in ("revision", "trust_remote_code")}
         try:
             config = AutoConfig.from_pretrained(name, **source)
             # A multimodal model may keep its template with its processor.
             needs_template = self.data.prompt_format == "chat" and config.get_text_config() is config
-            lacks_template = needs_template and not AutoTokenizer.from_pretrained(name, **source).chat_template
+            lacks_template = needs_template and not AutoTokenizer.from_pretrained(tokenizer, **source).chat_template
         except (OSError, ValueError) as error:
-            raise ValueError(f"Cannot load model_name_or_path {name!r}: {error}") from error
+            what = f"{name!r}, the base model of {self.adapter}" if self.adapter else f"model_name_or_path {name!r}"
+            raise ValueError(masked(f"Cannot load {what}: {error}")) from error
         if lacks_template:
             raise ValueError(f"{name} has no chat template. Set prompt_format: plain, or take its instruct version.")
 
-    def build_trainer(self, splits: Splits, model: Any = None) -> MultiAdvTrainer:
-        """Load the model, unless one is given."""
+    def build_trainer(self, splits: Splits) -> MultiAdvTrainer:
         train, held_out = splits
         set_seed(self.args.seed)  # Older releases of TRL draw the adapter's initial weights before they seed.
-        return MultiAdvTrainer(
-            model=self.model.model_name_or_path if model is None else model,
-            reward_funcs=[reward.func for reward in self.rewards],
-            args=self.args,
-            train_dataset=train,
-            eval_dataset=held_out if self._evaluates else None,
-            peft_config=get_peft_config(self.model),
-            quantization_config=get_quantization_config(self.model) if model is None else None,
-        )
+        model: Any = self.model.model_name_or_path
+        given = {
+            "reward_funcs": [reward.func for reward in self.rewards],
+            "args": self.args,
+            "train_dataset": train,
+            "eval_dataset": held_out if self._evaluates else None,
+            "peft_config": get_peft_config(self.model),
+            "quantization_config": get_quantization_config(self.model),
+        }
+        if self.adapter:
+            model = load_adapter(self.adapter, self.args, given, base=model)
+        with init_kwargs_were_used():
+            return MultiAdvTrainer(model=model, **given)
 
     @property
     def _evaluates(self) -> bool:
@@ -116,11 +121,16 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
     os.environ.update({str(name): str(value) for name, value in (settings.get("env") or {}).items()})
 
     rewards = build_rewards(settings["rewards"], base)
-    values = {"disable_tqdm": not sys.stderr.isatty(), **settings, **hardware_defaults(settings)}
-    values["model_name_or_path"] = _beside(base, values["model_name_or_path"])
+    name = beside(base, settings["model_name_or_path"])
+    adapter = Path(name) if is_adapter(name) else None
+    if adapter and settings.get("use_peft") is False:
+        raise ValueError(f"{name} holds an adapter. Set use_peft: true to train it, or merge it into its model first.")
+    values = {"disable_tqdm": not sys.stderr.isatty(), "use_peft": adapter is not None, **settings}
+    values |= hardware_defaults(values)
+    values["model_name_or_path"] = beside(base, base_of(adapter) or name) if adapter else name
     source, _, function = (values.get("estimator") or "").rpartition(":")
     if source.endswith(".py"):
-        values["estimator"] = f"{_beside(base, source)}:{function}"
+        values["estimator"] = f"{beside(base, source)}:{function}"
     values |= _reward_settings(values, rewards)
 
     model = build_section(ModelConfig, values)
@@ -144,7 +154,7 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
         scales[:] = [scale or "group" for scale in setup.estimator.keywords.get("scale", scales)]
     method = args.loss_type if args.loss_type in OBJECTIVES else setup.estimator.name
     options, data = build_section(RecipeArguments, values), build_section(DataArguments, values)
-    return Recipe(dict(settings), base, options, data, model, args, rewards, method)
+    return Recipe(dict(settings), base, options, data, model, args, rewards, method, adapter)
 
 
 def _reward_settings(settings: Mapping[str, Any], rewards: list[RecipeReward]) -> dict[str, Any]:
@@ -175,9 +185,3 @@ def _reward_settings(settings: Mapping[str, Any], rewards: list[RecipeReward]) -
         scales = [default if reward.scale is None else reward.scale for reward in rewards]
         values["estimator_kwargs"] = {**options, "scale": scales}
     return values
-
-
-def _beside(base: Path, name: str) -> str:
-    """`name` as a path: from the working directory, else from the recipe's folder. A hub id passes unchanged."""
-    name = os.path.expanduser(name)
-    return str(base / name) if not os.path.exists(name) and (base / name).exists() else name

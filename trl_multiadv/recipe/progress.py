@@ -9,13 +9,14 @@ from tqdm import tqdm
 from transformers import TrainerCallback
 from transformers.utils import logging
 
-from ..analysis.text import printable
+from ..credentials import masked
+from ..printable import printable
 from .processes import is_main_process
 
 
 def say(message: str) -> None:
     if is_main_process():
-        tqdm.write(printable(message), file=sys.stderr)
+        tqdm.write(printable(masked(message)), file=sys.stderr)
 
 
 @contextmanager

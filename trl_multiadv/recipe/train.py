@@ -15,13 +15,14 @@ from .. import __version__
 from ..analysis.evaluation import gains
 from ..analysis.records import RESULTS_FILE, RUN_FILE, read_record, write_record
 from ..data.loading import DataArguments
-from ..trainer.checkpoints import defect, last_complete_checkpoint
+from ..trainer.checkpoints import check_steps_left, defect, last_complete_checkpoint, writing_to
 from ..trainer.trainer import MultiAdvTrainer
 from .evaluate import describe_held_out, score_held_out
-from .folder import changes, exclusive, make_room, recordable
+from .folder import exclusive, make_room
 from .loading import Recipe, Splits, build_recipe, read_settings
 from .processes import on_main_process
 from .progress import Progress, library_bars, say
+from .stored_settings import changes, recordable, run_record
 
 # Scores from before and after training can be subtracted only if these stayed the same.
 _SCORING_KEYS = {item.name for item in fields(DataArguments)} | {
@@ -64,9 +65,10 @@ def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
         trainer.add_callback(scores := _Scores(trainer, recipe, held_out, start, quiet))
         trainer.train(resume_from_checkpoint=start.checkpoint)
 
-        if recipe.options.save_final_model:
-            trainer.save_model()
-        trainer.save_state()
+        with writing_to(folder):
+            if recipe.options.save_final_model:
+                trainer.save_model()
+            trainer.save_state()
         results = {
             **_figures(start.record, scores.after),
             "held_out": None if held_out is None else describe_held_out(recipe, held_out),
@@ -92,13 +94,13 @@ class _Start:
 
 
 def _prepare(recipe: Recipe, folder: Path) -> _Start:
-    settings, resume = recordable(recipe.settings), recipe.args.resume_from_checkpoint
-    record = {"settings": settings, "recipe_folder": str(recipe.base), "before": None}
+    record, resume = run_record(recipe.settings, recipe.base), recipe.args.resume_from_checkpoint
+    settings = record["settings"]
     if resume is True:
         results = read_record(folder / RESULTS_FILE, "settings")
         if results and not changes(results["settings"], settings):
             say(f"The run in {folder} has already finished.")
-            return _Start(record, results=results)
+            return _Start(record, results=results | {"settings": recordable(results["settings"])})
         checkpoint = last_complete_checkpoint(str(folder))
     else:
         checkpoint = str(Path(resume).expanduser()) if resume else None
@@ -106,14 +108,18 @@ def _prepare(recipe: Recipe, folder: Path) -> _Start:
             raise ValueError(f"Cannot resume from {resume}: {reason}. `true` takes the last complete checkpoint.")
 
     if checkpoint:
+        finished = (Path(checkpoint).resolve().parent / RESULTS_FILE).is_file()
+        check_steps_left(Path(checkpoint), recipe.args, finished=finished)
         say(f"Resuming from {checkpoint}.")
         if earlier := read_record(Path(checkpoint).resolve().parent / RUN_FILE, "settings", "before"):
-            record["before"] = earlier["before"]
+            if before := earlier["before"]:
+                record["before"] = before | {"settings": recordable(before["settings"])}
             for change in changes(earlier["settings"], settings).values():
                 say(f"Changed since that checkpoint: {change}.")
     elif resume:
         say(f"{folder} has no complete checkpoint, so the run starts from the beginning.")
-    if place := make_room(folder, Path(checkpoint) if checkpoint else None, Path(recipe.model.model_name_or_path)):
+    model = recipe.adapter or Path(recipe.model.model_name_or_path)
+    if place := make_room(folder, Path(checkpoint) if checkpoint else None, model):
         say(f"The files of an earlier run were moved to {place}.")
     write_record(folder / RUN_FILE, record)
     return _Start(record, checkpoint)
@@ -159,11 +165,11 @@ def _figures(record: dict[str, Any], after: dict[str, Any] | None) -> dict[str, 
         return {when: scores[decoding][part] if scores and scores[decoding] else {} for when, scores in moments.items()}
 
     by_prompt = both("sampled", "by_prompt")
-    comparable = bool(before and after) and before["settings"] == _scoring_settings(record)
+    comparable = bool(before and after) and not changes(before["settings"], _scoring_settings(record))
     same_prompts = len({len(means) for table in by_prompt.values() for means in table.values()}) == 1
     return {
         **both("sampled", "rewards"),
-        "gain": gains(**by_prompt) if comparable and same_prompts else {},
+        "gain": gains(by_prompt, both("sampled", "rewards")) if comparable and same_prompts else {},
         "greedy": both("greedy", "rewards"),
         "lengths": {"sampled": both("sampled", "length"), "greedy": both("greedy", "length")},
         "by_prompt": by_prompt,
@@ -184,7 +190,7 @@ def _hardware(recipe: Recipe) -> dict[str, Any]:
 def _describe(recipe: Recipe, splits: Splits) -> str:
     args = recipe.args
     return (
-        f"Training {recipe.model.model_name_or_path}{' with LoRA' if recipe.model.use_peft else ''} "
+        f"Training {recipe.adapter or recipe.model.model_name_or_path}{' with LoRA' if recipe.model.use_peft else ''} "
         f"by {recipe.estimator} on {len(splits[0])} prompts, "
         f"{args.generation_batch_size // args.num_generations} a batch with {args.num_generations} completions each "
         f"({args.world_size} × {args.device.type}, {recipe.model.dtype})."

@@ -120,6 +120,8 @@ class TRL:
 
     metrics = _Field[dict[str, defaultdict[str, list[float]]]]("_metrics")
     table = _Field[Table]("_logs")
+    logs_completions = _Field[bool]("log_completions")
+    completions_to_print = _Field[int | None]("num_completions_to_print")
 
     tokenize = _Field[Callable[[list[object]], Tokenized]]("_tokenize_prompts", inherited=True)
     _generate_and_score = _Field[Callable[[Inputs], Batch]]("_generate_and_score_completions", inherited=True)

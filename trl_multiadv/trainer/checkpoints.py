@@ -2,9 +2,15 @@
 
 import json
 import logging
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
+
+from transformers import TrainingArguments
 
 STATE_FILE = "multiadv_state.json"
 BATCH_FILE = "multiadv_batch.pt"
@@ -54,6 +60,44 @@ def defect(checkpoint: Path) -> str | None:
     found = file_sizes(checkpoint)
     damaged = [name for name, size in state.get("files", {}).items() if found.get(name) != size]
     return f"{damaged[0]} is missing or cut short" if damaged else None
+
+
+def check_steps_left(checkpoint: Path, args: TrainingArguments, finished: bool = False) -> None:
+    """Refuse a resume that would train nothing, unless it only completes a run that was stopped at its last step."""
+    state = json.loads((checkpoint / TRAINER_STATE_FILE).read_text())
+    step = state["global_step"]
+    limit = "max_steps" if args.max_steps > 0 else "num_train_epochs"
+    reached, end = step if args.max_steps > 0 else state["epoch"] or 0, getattr(args, limit)
+    if reached < end - 1e-9:
+        return
+    same_last_step = step == state["max_steps"] and reached * (step - 1) / step < end - 1e-9
+    if finished or not same_last_step:
+        raise ValueError(
+            f"{checkpoint} is at step {step}, so with {limit}={end:g} no step is left. Raise {limit} to train on, or "
+            "give the checkpoint as the model to start a new run from its weights."
+        )
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Name a full disk as such. Each library has its own exception for it, and torch's does not give the cause."""
+    try:
+        yield
+    except Exception as error:
+        said = re.search(r"No space left on device|Dis[ck] quota exceeded", str(error))
+        if cause := said[0] if said else _why_unwritable(folder if folder.is_dir() else folder.parent):
+            remedy = "Make room and resume: the earlier checkpoints are intact."
+            raise OSError(f"Cannot save {folder}: {cause}. {remedy}") from error
+        raise
+
+
+def _why_unwritable(folder: Path) -> str | None:
+    try:
+        with TemporaryFile(dir=folder) as file:
+            file.write(os.urandom(2**20))  # Zeros would fit on a full disk that compresses.
+    except OSError as error:
+        return error.strerror
+    return None
 
 
 def last_complete_checkpoint(output_dir: str | Path) -> str | None:

@@ -1,16 +1,16 @@
 """GRPOConfig, with the choice of estimator and what builds on it."""
 
-from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from trl import GRPOConfig
 
 from ..estimators.registry import DEFAULT_ESTIMATOR, ESTIMATORS
+from .safe_config import SafeConfig
 
 if TYPE_CHECKING:
 
-    class BaseConfig(GRPOConfig):
+    class BaseConfig(SafeConfig):
         """GRPOConfig with the types that its fields have once it is built."""
 
         output_dir: str
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
         steps_per_generation: int
 
 else:
-    BaseConfig = GRPOConfig
+    BaseConfig = SafeConfig
 
 
-@dataclass
+@dataclass(repr=False)
 class MultiAdvConfig(BaseConfig):
     """Every option of `GRPOConfig`, and those below. `loss_type` also takes "pacs" and "rover"."""
 
@@ -71,13 +71,7 @@ class MultiAdvConfig(BaseConfig):
 
     # The config goes into checkpoints and experiment trackers, where a function such as a lambda cannot.
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "estimator": self._estimator_name()}
-
-    def __copy__(self) -> "MultiAdvConfig":
-        return self._with_state(self.__dict__)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "MultiAdvConfig":
-        return self._with_state(deepcopy(self.__dict__, memo))
+        return {**super().__getstate__(), "estimator": self._estimator_name()}
 
     def to_dict(self) -> dict[str, Any]:
         return {**super().to_dict(), "estimator": self._estimator_name()}
@@ -85,8 +79,3 @@ class MultiAdvConfig(BaseConfig):
     def _estimator_name(self) -> str:
         estimator = self.estimator
         return getattr(estimator, "__name__", type(estimator).__name__) if callable(estimator) else estimator
-
-    def _with_state(self, state: dict[str, Any]) -> "MultiAdvConfig":
-        clone = object.__new__(type(self))
-        clone.__dict__.update(state)
-        return clone

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from accelerate.utils import gather_object, send_to_device
 
+from ..credentials import without_credentials
 from . import checkpoints
 from .adapter import TRL
 from .checks import Setup
@@ -27,10 +28,19 @@ class Resume:
         checkpoint = self._find(request) if request else None
         progress: dict[str, float] = {}
         if checkpoint:
+            checkpoints.check_steps_left(checkpoint, self._trl.args)
             progress = json.loads((checkpoint / checkpoints.TRAINER_STATE_FILE).read_text())
         self._epochs_done, self.steps_done = int(progress.get("epoch") or 0), int(progress.get("global_step", 0))
         self._restore(checkpoint)
         return str(checkpoint) if checkpoint else None
+
+    def epochs_to_run(self, epochs: int, max_steps: int) -> int:
+        if self.steps_done > max_steps:  # Less data or a larger batch has made the epochs shorter.
+            raise ValueError(
+                f"The checkpoint is at step {self.steps_done}, past the last, {max_steps}: no step is left."
+            )
+        # The loop looks at max_steps only after a step, so from the last step's checkpoint it would take one too many.
+        return 0 if self.steps_done == max_steps else epochs
 
     def skip_epochs(self, sampler: Iterable[int]) -> None:
         # TRL's sampler draws each epoch's order from a generator that no checkpoint holds, so a resumed run would get
@@ -53,15 +63,16 @@ class Resume:
             "has_batch": unfinished,
             **{name: part.state_dict() for name, part in self._parts.items()},
         }
-        if trl.args.should_save:
-            (checkpoint / checkpoints.TRAINER_STATE_FILE).unlink(missing_ok=True)
-            checkpoints.write_state(checkpoint, state)
-            if unfinished:
-                torch.save(batches, checkpoint / checkpoints.BATCH_FILE)
-        trl.accelerator.wait_for_everyone()
-        yield
-        if trl.args.should_save and checkpoint.is_dir():
-            checkpoints.write_state(checkpoint, state | {"files": checkpoints.file_sizes(checkpoint)})
+        with checkpoints.writing_to(checkpoint):
+            if trl.args.should_save:
+                (checkpoint / checkpoints.TRAINER_STATE_FILE).unlink(missing_ok=True)
+                checkpoints.write_state(checkpoint, state)
+                if unfinished:
+                    torch.save(batches, checkpoint / checkpoints.BATCH_FILE)
+            trl.accelerator.wait_for_everyone()
+            yield
+            if trl.args.should_save and checkpoint.is_dir():
+                checkpoints.write_state(checkpoint, state | {"files": checkpoints.file_sizes(checkpoint)})
 
     def _find(self, request: str | Path | bool) -> Path:
         self._trl.accelerator.wait_for_everyone()
@@ -87,7 +98,7 @@ class Resume:
             warn(f"{checkpoint} was not saved by trl-multiadv, so its rewards and estimator are unknown.")
             return
 
-        saved, current = state["settings"], self._settings()
+        saved, current = without_credentials(state["settings"]), self._settings()
         if changes := [f"{key} {saved[key]} is now {current[key]}" for key in saved if saved[key] != current[key]]:
             warn(f"Resuming from {checkpoint} with other settings than it had: {'; '.join(changes)}.")
         if saved["batching"] != current["batching"] or trl.args.ignore_data_skip:
@@ -117,4 +128,4 @@ class Resume:
                 key: getattr(args, key) for key in (*batching, "num_generations", "num_iterations", "world_size")
             },
         }
-        return json.loads(json.dumps(settings, default=lambda value: type(value).__name__))
+        return json.loads(json.dumps(without_credentials(settings), default=lambda value: type(value).__name__))

@@ -13,17 +13,21 @@ from ..estimators.registry import EstimatorChoice
 from ..fast.logprobs import LogProbs
 from .adapter import TRL, Tokenized, check_overrides
 from .checks import check_before_loading
+from .completion_table import printed_as_text
 from .fast_path import FastPath
 from .held_out import HeldOut, Scored
 from .pipeline import Pipeline
 from .resume import Resume
 from .reward_guard import unique_names
+from .safe_config import made_safe
+from .saved_adapter import with_adapter_loaded
 
 
 class MultiAdvTrainer(GRPOTrainer):
     """A `GRPOTrainer` that combines its rewards with an advantage estimator of your choice.
 
-    It takes every argument of `GRPOTrainer`, with a `MultiAdvConfig` or a plain `GRPOConfig`.
+    It takes every argument of `GRPOTrainer`, with a `MultiAdvConfig` or a plain `GRPOConfig`. `model` may also be
+    the folder of a saved adapter, which is then trained further.
 
     Args:
         estimator: a name such as "gdpo", a callable `(rewards, weights) -> Tensor`, or "package.module:function".
@@ -45,7 +49,8 @@ class MultiAdvTrainer(GRPOTrainer):
         listed = reward_funcs if isinstance(reward_funcs, list | tuple) else [reward_funcs]
         functions = [] if reward_funcs is None else list(listed)
         setup_for = check_before_loading(functions, args, train_dataset, estimator, kwargs.get("environment_factory"))
-        super().__init__(model, functions, args, train_dataset, *more, **kwargs)
+        with with_adapter_loaded(model, args, more, kwargs) as (model, later, keywords):
+            super().__init__(model, functions, made_safe(args), train_dataset, *later, **keywords)
 
         trl = self._trl = TRL(self, MultiAdvTrainer)
         trl.reward_names = unique_names(trl.reward_names)
@@ -126,7 +131,8 @@ class MultiAdvTrainer(GRPOTrainer):
         self._pipeline.record.flush()
         if not self._trl.training:
             self._pipeline.evaluation.weigh_by_tokens()
-        super().log(logs, *args, **kwargs)
+        with printed_as_text(self._trl):
+            super().log(logs, *args, **kwargs)
 
     # Checkpoints
 
@@ -137,8 +143,7 @@ class MultiAdvTrainer(GRPOTrainer):
     @override
     def set_initial_training_values(self, *args: Any, **kwargs: Any) -> Any:
         epochs, *rest, max_steps = super().set_initial_training_values(*args, **kwargs)
-        # The loop looks at max_steps only after a step, so from the last step's checkpoint it would take one too many.
-        return (0 if self._resume.steps_done >= max_steps else epochs), *rest, max_steps
+        return self._resume.epochs_to_run(epochs, max_steps), *rest, max_steps
 
     @override
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
