@@ -25,6 +25,12 @@ def test_all_met_is_one_and_fewer_are_scaled(judge):
     assert checklist(judge, partial_factor=1, requirements=["a", "b"])(completions=["a"]) == [0.5]
 
 
+def test_reasoning_that_never_ends_meets_no_requirement():
+    batch = {"prompts": ["?", "?<think>", "?<think>", "?"], "checklist": [["It is not rude."]] * 3 + [None]}
+    completions = ["<think>Hm", "Hm", "Hm</think>Hello", "<think>Hm"]
+    assert checklist(lambda *question: True)(completions=completions, **batch) == [0, 0, 1, None]
+
+
 def test_forms_of_the_column():
     assert checklist(contains)(completions=["a"] * 3, checklist=['["a", "b"]', "a\nb", None]) == [0.25, 0.25, None]
 

@@ -17,7 +17,7 @@ from .base import Column, Reward, Scores, WarnOnce, decoded, make_reward
 from .judge_credentials import Credentials
 from .judge_server import JudgeServer, Refused, Unanswered
 from .sharing import is_async
-from .text import after_thinking, content_of, text_of
+from .text import after_thinking, content_of, is_thinking, text_of
 
 _BATCHES_WITHOUT_VERDICT = 3
 _LONGEST_MESSAGE = 500
@@ -92,9 +92,12 @@ class _Checklist:
     def __call__(self, /, prompts: Sequence[Any] | None, completions: Sequence[Any], **batch: Any) -> Scores:
         source, count = self.source, len(completions)
         lists = source.read(batch, _requirements) if isinstance(source, Column) else [source] * count
+        texts = [text_of(completion) for completion in completions]
+        # Reasoning that never ends has no response to judge, and an empty one would meet every "does not" requirement.
+        unfinished = [bool(items) and is_thinking(text) for text, items in zip(texts, lists, strict=True)]
         questions = [
-            [(_transcript(prompt), after_thinking(text_of(completion)).strip(), item) for item in items or ()]
-            for prompt, completion, items in zip(prompts or [""] * count, completions, lists, strict=True)
+            [(_transcript(prompt), after_thinking(text).strip(), item) for item in items or () if not skipped]
+            for prompt, text, items, skipped in zip(prompts or [""] * count, texts, lists, unfinished, strict=True)
         ]
         distinct = list(dict.fromkeys(question for row in questions for question in row))
         pending = asyncio.run_coroutine_threadsafe(self._ask_all(distinct), _event_loop(os.getpid()))
@@ -105,7 +108,8 @@ class _Checklist:
         finally:
             pending.cancel()  # After Ctrl-C, stop paying for requests.
         self._report(list(verdicts.values()))
-        return [self._combine([verdicts[question] for question in row]) for row in questions]
+        scores = [self._combine([verdicts[question] for question in row]) for row in questions]
+        return [0.0 if skipped else score for score, skipped in zip(scores, unfinished, strict=True)]
 
     def _report(self, verdicts: list[bool | Exception]) -> None:
         failures = [each for each in verdicts if isinstance(each, Exception)]
