@@ -313,3 +313,10 @@ def test_public_rows_with_helpers_setup_code_or_a_built_ins_name(shared_data, na
     rows = code_agreement.read(shared_data / name / "test.jsonl")
     for body in (None, "return None"):
         assert code_agreement.disagreements([rows[n] for n in tasks], code_agreement.TESTS_COLUMNS[name], body) == []
+
+
+def test_a_program_in_reasoning_that_never_ends_is_not_an_answer():
+    prompts = ["Add.", "Add.\n<think>\n", "Add.\n<think>\n"]
+    completions = [f"<think>{fenced(ADD)}", fenced(ADD), f"Easy.</think>\n{fenced(ADD)}"]
+    row = {"tests": [CHECK] * 3, "entry_point": ["add"] * 3}
+    assert code_tests(isolation="process")(prompts=prompts, completions=completions, **row) == [0, 0, 1]
