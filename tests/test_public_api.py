@@ -32,6 +32,7 @@ SIGNATURES = {
     "only_if": "(reward, gate, threshold=1.0)",
     "puzzle_accuracy": "(puzzle_column='puzzle', *, partial_credit=True, timeout=2.0)",
     "regex_format": "(pattern)",
+    "split_scores": "(grade, names)",
     "tool_call_accuracy": "(reference_column='reference')",
     "tool_call_format": "(reference_column='reference')",
     "compare_recipe": "(config, estimators, seeds, overrides=None, *, per_estimator=None, quiet=False)",

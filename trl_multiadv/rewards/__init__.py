@@ -10,6 +10,7 @@ from .maths import math_accuracy
 from .only_if import only_if
 from .pattern import regex_format
 from .puzzles import puzzle_accuracy
+from .split_scores import split_scores
 from .tool_calls import tool_call_accuracy, tool_call_format
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "only_if",
     "puzzle_accuracy",
     "regex_format",
+    "split_scores",
     "tool_call_accuracy",
     "tool_call_format",
 ]

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from ..validation import Text, checked
 from .base import Column, Reward, Scores, make_reward
-from .text import after_thinking, text_of
+from .text import Turns, after_thinking, text_of
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None}
 # A leading zero marks a code, such as 007, and not a number.
@@ -34,7 +34,7 @@ def json_field(field: Text, answer_column: Text = "answer") -> Reward:
     return make_reward(column.reward, partial(_score, field, column), [column.name])
 
 
-def _score(field: str, column: Column, /, completions: Sequence[Any], **batch: Any) -> Scores:
+def _score(field: str, column: Column, /, completions: Sequence[Turns], **batch: Any) -> Scores:
     return [
         None if answer is None else float(_is_right(after_thinking(text_of(completion)), field, answer))
         for completion, answer in zip(completions, column.read(batch, partial(_answer, field)), strict=True)

@@ -17,6 +17,7 @@ from ..validation import Number, Options, Text, checked, refuse_unknown
 from .base import TRL_ARGUMENTS, Reward, make_reward
 from .only_if import only_if
 from .sharing import RewardFunc
+from .split_scores import Grader
 
 # YAML 1.1 reads `1e-3` as text.
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
@@ -37,6 +38,13 @@ class _Entry(Options):
     scale: object = None
     schedule: object = None
     noise: object = None
+    score: Text | None = None
+
+
+# Recipes gave these to a user's function before entries had them, so a function with such a parameter still gets them.
+_YIELDING_KEYS = ("score",)
+# Each grader, with the `use` and the options that made it.
+_Graders = list[tuple[object, Grader]]
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ def build_rewards(entries: Any, base: Path | None = None) -> list[RecipeReward]:
         raise ValueError("`rewards` must be a list of at least one entry, such as `- {use: math_accuracy}`.")
     built: dict[str, RecipeReward] = {}
     gates: dict[str, tuple[str, float]] = {}
+    graders: _Graders = []
     for position, given in enumerate(entries, start=1):
         given = {"use": given} if isinstance(given, str) else given
         label = (given.get("name") or given.get("use")) if isinstance(given, Mapping) else None
@@ -67,7 +76,7 @@ def build_rewards(entries: Any, base: Path | None = None) -> list[RecipeReward]:
                 raise ValueError(f"An entry must be a mapping such as {{use: math_accuracy}}, not {given!r}.")
             if "use" not in given:
                 raise ValueError(f"`use` is missing. Give 'file.py:function' or one of: {', '.join(_BUILT_IN)}.")
-            reward = _build(entry := _Entry.parse(given), base)
+            reward = _build(entry := _parse(given, base), base, graders)
             if reward.name in built:
                 raise ValueError(f"An earlier reward is also named {reward.name!r}. Give each its own `name`.")
             if entry.only_if:
@@ -86,14 +95,26 @@ def _reward_model(model: Text) -> str:
     return model.rstrip("/")
 
 
-_BUILT_IN = {name: getattr(rewards, name) for name in rewards.__all__ if name != "only_if"}
+_BUILT_IN = {name: getattr(rewards, name) for name in rewards.__all__ if name not in ("only_if", "split_scores")}
 _BUILT_IN["reward_model"] = _reward_model
 
 
-def _build(entry: _Entry, base: Path | None) -> RecipeReward:
+def _parse(given: Mapping[str, Any], base: Path | None) -> _Entry:
+    use, keys = given["use"], [key for key in _YIELDING_KEYS if key in given]
+    taken = _keywords(import_callable(use, base)) if keys and isinstance(use, str) and ":" in use else {}
+    entry = _Entry.parse({key: value for key, value in given.items() if key not in keys or key not in taken})
+    assert entry.model_extra is not None
+    entry.model_extra.update({key: given[key] for key in keys if key in taken})
+    return entry
+
+
+def _build(entry: _Entry, base: Path | None, graders: _Graders) -> RecipeReward:
     use, given = entry.use, dict(entry.model_extra or {})
-    if ":" in use:
-        func: RewardFunc | str = _own_reward(import_callable(use, base), given)
+    func: RewardFunc | str
+    if entry.score:
+        func = _grader(use, given, base, graders).reward(entry.score)
+    elif ":" in use:
+        func = _own_reward(import_callable(use, base), given)
     elif use in _BUILT_IN:
         _check_options(_BUILT_IN[use], given)
         # In Python these options take an object; a recipe names it.
@@ -108,18 +129,33 @@ def _build(entry: _Entry, base: Path | None) -> RecipeReward:
     default_name = func.rpartition("/")[2] if isinstance(func, str) else use.rpartition(":")[2]
     if isinstance(func, str) and entry.name not in (None, default_name):
         raise ValueError(f"TRL names a reward model after its id, here {default_name!r}. Leave `name` out.")
-    name = entry.name or default_name
+    name = entry.name or entry.score or default_name
     reward = RecipeReward(name, func, entry.weight, scale=entry.scale, schedule=entry.schedule, noise=entry.noise)
     return reward if isinstance(func, str) else _with_function(reward, func)
 
 
+def _grader(use: str, given: dict[str, Any], base: Path | None, graders: _Graders) -> Grader:
+    if ":" not in use:
+        raise ValueError(f"`score` is for your own function that returns several scores, and {use} returns one.")
+    source = import_callable(use, base), given
+    if not (known := [grader for other, grader in graders if other == source]):
+        grade = _own_reward(source[0], dict(given))
+        known = [Grader(_named(use.rpartition(":")[2], grade))]
+        graders.append((source, known[0]))
+    return known[0]
+
+
 def _with_function(reward: RecipeReward, func: RewardFunc) -> RecipeReward:
+    named = _named(reward.name, func)
+    return replace(reward, func=named, columns=named.columns, max_tokens=named.max_tokens)
+
+
+def _named(name: str, func: RewardFunc) -> Reward:
     if isinstance(func, Reward):
         columns, max_tokens = func.columns, func.max_tokens
     else:
-        columns, max_tokens = tuple(name for name in _required(func) if name not in TRL_ARGUMENTS), None
-    named = make_reward(reward.name, func, columns, max_tokens)
-    return replace(reward, func=named, columns=columns, max_tokens=max_tokens)
+        columns, max_tokens = tuple(key for key in _required(func) if key not in TRL_ARGUMENTS), None
+    return make_reward(name, func, columns, max_tokens, reads_text=False)
 
 
 def _own_reward(func: Callable[..., Any], given: dict[str, Any]) -> RewardFunc:
