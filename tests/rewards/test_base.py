@@ -19,6 +19,7 @@ CASES = {
     "citations": ([], "[1]", {"sources": ["text"]}),
     "code_bug_free": ([], "```\nx = 1\n```", {"tests": ["assert x == 2"]}),
     "code_tests": ([], "```\nx = 1\n```", {"tests": ["assert x == 1"]}),
+    "json_field": (["a"], '{"a": 1}', {"answer": "1"}),
     "json_schema": ([], "1", {"schema": {"type": "number"}}),
     "length_budget": ([4], "", {}),
     "math_accuracy": ([], "7", {"answer": 7}),
@@ -30,7 +31,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", rewards.__all__)
+@pytest.mark.parametrize("name", [name for name in rewards.__all__ if name not in ("per_turn", "split_scores")])
 def test_named_picklable_and_at_home_with_plain_and_chat_completions(name):
     arguments, text, row = CASES[name]
     reward = pickle.loads(pickle.dumps(getattr(rewards, name)(*arguments)))

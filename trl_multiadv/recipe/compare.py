@@ -50,7 +50,7 @@ def compare_recipe(
     splits = {}
     for name, settings in arms.items():
         recipe = build_recipe(settings, base)
-        source = repr((asdict(recipe.data), settings["rewards"]))
+        source = repr((asdict(recipe.data), settings.get("rewards"), settings.get("environment")))
         if source not in loaded:
             loaded[source] = recipe.load_data()
         splits[name] = loaded[source]

@@ -28,6 +28,12 @@ class RecipeArguments:
         default=None,
         metadata={"help": "The rewards, each a mapping such as {name: correct, use: math_accuracy, weight: 1}."},
     )
+    tools: list[str] | None = field(
+        default=None, metadata={"help": "Functions that the model may call, each as file.py:function."}
+    )
+    environment: str | None = field(
+        default=None, metadata={"help": "A class, as file.py:Class, with `reset` and methods that the model may call."}
+    )
     eval_greedy: bool = field(
         default=True, metadata={"help": "Score greedy completions of the held-out prompts as well as sampled ones."}
     )

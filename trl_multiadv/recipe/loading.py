@@ -14,12 +14,14 @@ from trl import ModelConfig, get_peft_config, get_quantization_config
 
 from ..credentials import masked
 from ..data.loading import DataArguments, load_splits
+from ..rewards.environment import has_own_reward
 from ..rewards.spec import RecipeReward, build_rewards
 from ..trainer.checks import check_setup
 from ..trainer.config import MultiAdvConfig
 from ..trainer.objectives.checks import OBJECTIVES
 from ..trainer.saved_adapter import base_of, init_kwargs_were_used, is_adapter, load_adapter
 from ..trainer.trainer import MultiAdvTrainer
+from .agent import Agent, build_agent
 from .files import beside, find_recipe, read_recipe
 from .hardware import hardware_defaults
 from .keys import RecipeArguments, build_section, check_settings
@@ -45,6 +47,7 @@ class Recipe:
     model: ModelConfig
     args: MultiAdvConfig
     rewards: list[RecipeReward]
+    agent: Agent
     estimator: str
     """The estimator's name, or that of a loss that takes its place."""
     adapter: Path | None = None
@@ -56,6 +59,8 @@ class Recipe:
             train, held_out = load_splits(self.data, required_columns=columns, base=self.base)
         if self._evaluates and held_out is None:
             raise ValueError("eval_strategy and eval_on_start need held-out prompts. Set eval_size.")
+        for rows in filter(None, (train, held_out)):
+            self.agent.check_columns(rows.column_names)
         return train, held_out
 
     def check_model(self) -> None:
@@ -69,12 +74,14 @@ class Recipe:
             config = AutoConfig.from_pretrained(name, **source)
             # A multimodal model may keep its template with its processor.
             needs_template = self.data.prompt_format == "chat" and config.get_text_config() is config
-            lacks_template = needs_template and not AutoTokenizer.from_pretrained(tokenizer, **source).chat_template
+            loaded = AutoTokenizer.from_pretrained(tokenizer, **source) if needs_template else None
         except (OSError, ValueError) as error:
             what = f"{name!r}, the base model of {self.adapter}" if self.adapter else f"model_name_or_path {name!r}"
             raise ValueError(masked(f"Cannot load {what}: {error}")) from error
-        if lacks_template:
+        if loaded is not None and not loaded.chat_template:
             raise ValueError(f"{name} has no chat template. Set prompt_format: plain, or take its instruct version.")
+        if loaded is not None and self.agent:
+            self.agent.check_tokenizer(loaded, str(name))
 
     def build_trainer(self, splits: Splits) -> MultiAdvTrainer:
         train, held_out = splits
@@ -87,6 +94,7 @@ class Recipe:
             "eval_dataset": held_out if self._evaluates else None,
             "peft_config": get_peft_config(self.model),
             "quantization_config": get_quantization_config(self.model),
+            **self.agent.trainer_arguments(),
         }
         if self.adapter:
             model = load_adapter(self.adapter, self.args, given, base=model)
@@ -115,12 +123,13 @@ def overlay(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[s
 
 
 def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
-    for key, example in _REQUIRED.items():
-        if not settings.get(key):
-            raise ValueError(f"The recipe needs {key!r}: {example}.")
     os.environ.update({str(name): str(value) for name, value in (settings.get("env") or {}).items()})
+    agent = build_agent(settings, base)
+    for key, example in _REQUIRED.items():
+        if not settings.get(key) and not (key == "rewards" and has_own_reward(agent.kind)):
+            raise ValueError(f"The recipe needs {key!r}: {example}.")
 
-    rewards = build_rewards(settings["rewards"], base)
+    rewards = build_rewards(settings.get("rewards"), base, agent.kind)
     name = beside(base, settings["model_name_or_path"])
     adapter = Path(name) if is_adapter(name) else None
     if adapter and settings.get("use_peft") is False:
@@ -147,14 +156,14 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
         **({"device_map": None} if args.world_size > 1 else {}),
         **(args.model_init_kwargs or {}),
     }
-    setup = check_setup(args, [reward.name for reward in rewards])
+    setup = check_setup(args, [reward.name for reward in rewards], [reward.func for reward in rewards])
     if any(reward.scale is not None for reward in rewards):
         # Checkpoints and trackers record the scales that apply, where the entries left some open.
         scales = values["estimator_kwargs"]["scale"]
         scales[:] = [scale or "group" for scale in setup.estimator.keywords.get("scale", scales)]
     method = args.loss_type if args.loss_type in OBJECTIVES else setup.estimator.name
     options, data = build_section(RecipeArguments, values), build_section(DataArguments, values)
-    return Recipe(dict(settings), base, options, data, model, args, rewards, method, adapter)
+    return Recipe(dict(settings), base, options, data, model, args, rewards, agent, method, adapter)
 
 
 def _reward_settings(settings: Mapping[str, Any], rewards: list[RecipeReward]) -> dict[str, Any]:

@@ -131,8 +131,9 @@ def _mappings(value: object) -> Iterator[Mapping[str, Any]]:
 
 
 def _digests(settings: Mapping[str, Any], base: Path) -> dict[str, str]:
-    """The SHA-256 of each file that the data keys and the rewards name."""
-    entries = [entry.values() if isinstance(entry, Mapping) else [entry] for entry in settings.get("rewards", [])]
+    """The SHA-256 of each file that the data keys, the rewards, the tools and the environment name."""
+    entries = [entry.values() if isinstance(entry, Mapping) else [entry] for entry in settings.get("rewards") or []]
+    entries += [settings.get("tools") or [], [settings.get("environment")]]
     digests = {}
     for name in [*map(settings.get, _DATA), *(value for entry in entries for value in entry)]:
         if isinstance(name, str) and os.path.isfile(path := beside(base, name := re.sub(r"(?<=\.py):\w+$", "", name))):

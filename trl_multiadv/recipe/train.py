@@ -27,12 +27,15 @@ from .stored_settings import changes, recordable, run_record
 # Scores from before and after training can be subtracted only if these stayed the same.
 _SCORING_KEYS = {item.name for item in fields(DataArguments)} | {
     "chat_template_kwargs",
+    "environment",
     "generation_kwargs",
     "max_completion_length",
+    "max_tool_calling_iterations",
     "min_p",
     "repetition_penalty",
     "rewards",
     "temperature",
+    "tools",
     "top_k",
     "top_p",
 }

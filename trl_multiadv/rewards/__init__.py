@@ -9,6 +9,7 @@ from .length_budget import length_budget
 from .maths import math_accuracy
 from .only_if import only_if
 from .pattern import regex_format
+from .per_turn import per_turn
 from .puzzles import puzzle_accuracy
 from .split_scores import split_scores
 from .tool_calls import tool_call_accuracy, tool_call_format
@@ -23,6 +24,7 @@ __all__ = [
     "length_budget",
     "math_accuracy",
     "only_if",
+    "per_turn",
     "puzzle_accuracy",
     "regex_format",
     "split_scores",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ..names import suggest
-from .sharing import Memo, RewardFunc, is_async, memo_of
+from .sharing import Memo, RewardFunc, is_async, is_per_turn, memo_of
 from .text import Turns, with_opening
 
 # What TRL passes to every reward, besides the dataset's columns.
@@ -37,6 +37,7 @@ class Reward:
         self.__name__ = name
         self.columns = tuple(dict.fromkeys(columns))
         self.max_tokens = max_tokens
+        self.per_turn = is_per_turn(score)
         self._memo = memo_of(score)
         self._reads_text = reads_text
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..validation import Number, checked
 from .base import Reward, Scores, make_reward
-from .sharing import Memo, RewardFunc, memo_of, name_of
+from .per_turn import TurnSum
+from .sharing import Memo, RewardFunc, is_per_turn, memo_of, name_of
 
 
 @checked
@@ -21,13 +22,15 @@ def only_if(reward: RewardFunc, gate: RewardFunc, threshold: Number = 1.0) -> Re
             raise ValueError(f"The {role} of only_if must be a reward function, not a {type(func).__name__}.")
     memos = memo_of(reward), memo_of(gate)
     score = _score_async if any(memo.is_async for memo in memos) else _score
-    return make_reward(
+    gated = make_reward(
         f"{name_of(reward)}_if_{name_of(gate)}",
         partial(score, memos, threshold),
         columns=[column for func in (reward, gate) if isinstance(func, Reward) for column in func.columns],
         max_tokens=reward.max_tokens if isinstance(reward, Reward) else None,
         reads_text=False,
     )
+    gated.per_turn = is_per_turn(reward)
+    return gated
 
 
 def _score(memos: tuple[Memo, Memo], threshold: float, /, **batch: Any) -> Scores:
@@ -45,6 +48,10 @@ def _gated(memos: tuple[Memo, Memo], results: list[Any], threshold: float, count
             got = f"{len(values)} values" if isinstance(values, list) else f"a {type(values).__name__}"
             raise ValueError(f"Reward {name!r} returned {got} for {count} completions. Return one for each.")
     return [
-        None if any(x is None or math.isnan(x) for x in (value, gate)) else float(value) if gate >= threshold else 0.0
+        None if any(x is None or math.isnan(x) for x in (value, gate)) else _kept(value) if gate >= threshold else 0.0
         for value, gate in zip(*results, strict=True)
     ]
+
+
+def _kept(value: float) -> float:
+    return value if isinstance(value, TurnSum) else float(value)

@@ -41,6 +41,10 @@ def is_async(func: RewardFunc) -> bool:
     return inspect.iscoroutinefunction(func) or inspect.iscoroutinefunction(type(func).__call__)
 
 
+def is_per_turn(func: RewardFunc) -> bool:
+    return getattr(_without_partial(func), "per_turn", False) is True
+
+
 def _without_partial(func: RewardFunc) -> RewardFunc:
     while isinstance(func, partial):
         func = func.func

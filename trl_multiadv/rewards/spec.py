@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ConfigDict
 
@@ -15,7 +15,9 @@ from .. import rewards
 from ..names import import_callable, suggest
 from ..validation import Number, Options, Text, checked, refuse_unknown
 from .base import TRL_ARGUMENTS, Reward, make_reward
+from .environment import has_own_reward, own_reward
 from .only_if import only_if
+from .per_turn import per_turn
 from .sharing import RewardFunc
 from .split_scores import Grader
 
@@ -39,10 +41,11 @@ class _Entry(Options):
     schedule: object = None
     noise: object = None
     score: Text | None = None
+    per: Literal["completion", "turn"] = "completion"
 
 
 # Recipes gave these to a user's function before entries had them, so a function with such a parameter still gets them.
-_YIELDING_KEYS = ("score",)
+_YIELDING_KEYS = ("score", "per")
 # Each grader, with the `use` and the options that made it.
 _Graders = list[tuple[object, Grader]]
 
@@ -59,10 +62,18 @@ class RecipeReward:
     scale: Any = None
     schedule: Any = None
     noise: Any = None
+    reads_environments: bool = False
+    """It can score only completions that were made in an environment."""
 
 
-def build_rewards(entries: Any, base: Path | None = None) -> list[RecipeReward]:
-    """Build the rewards in the recipe's order. A relative `file.py` is sought here, then in `base`."""
+def build_rewards(entries: Any, base: Path | None = None, environment: type | None = None) -> list[RecipeReward]:
+    """Build the rewards in the recipe's order. A relative `file.py` is sought here, then in `base`.
+
+    The own reward of the class `environment` comes last, unless an entry uses it.
+    """
+    if has_own_reward(environment) and isinstance(entries := entries or [], list | tuple):
+        uses = [each.get("use") if isinstance(each, Mapping) else each for each in entries]
+        entries = entries if "environment" in uses else [*entries, "environment"]
     if not isinstance(entries, list | tuple) or not entries:
         raise ValueError("`rewards` must be a list of at least one entry, such as `- {use: math_accuracy}`.")
     built: dict[str, RecipeReward] = {}
@@ -76,7 +87,7 @@ def build_rewards(entries: Any, base: Path | None = None) -> list[RecipeReward]:
                 raise ValueError(f"An entry must be a mapping such as {{use: math_accuracy}}, not {given!r}.")
             if "use" not in given:
                 raise ValueError(f"`use` is missing. Give 'file.py:function' or one of: {', '.join(_BUILT_IN)}.")
-            reward = _build(entry := _parse(given, base), base, graders)
+            reward = _build(entry := _parse(given, base), base, graders, environment)
             if reward.name in built:
                 raise ValueError(f"An earlier reward is also named {reward.name!r}. Give each its own `name`.")
             if entry.only_if:
@@ -95,7 +106,8 @@ def _reward_model(model: Text) -> str:
     return model.rstrip("/")
 
 
-_BUILT_IN = {name: getattr(rewards, name) for name in rewards.__all__ if name not in ("only_if", "split_scores")}
+_COMBINATORS = ("only_if", "per_turn", "split_scores")
+_BUILT_IN = {name: getattr(rewards, name) for name in rewards.__all__ if name not in _COMBINATORS}
 _BUILT_IN["reward_model"] = _reward_model
 
 
@@ -108,14 +120,19 @@ def _parse(given: Mapping[str, Any], base: Path | None) -> _Entry:
     return entry
 
 
-def _build(entry: _Entry, base: Path | None, graders: _Graders) -> RecipeReward:
+def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: type | None) -> RecipeReward:
     use, given = entry.use, dict(entry.model_extra or {})
     func: RewardFunc | str
     if entry.score:
         func = _grader(use, given, base, graders).reward(entry.score)
     elif ":" in use:
         func = _own_reward(import_callable(use, base), given)
+    elif use == "environment":
+        refuse_unknown(given, _Entry.model_fields)
+        func = own_reward(environment)
     elif use in _BUILT_IN:
+        if entry.per == "turn":
+            raise ValueError(f"{use} scores a whole completion. `per: turn` is for a function that scores each turn.")
         _check_options(_BUILT_IN[use], given)
         # In Python these options take an object; a recipe names it.
         if isinstance(given.get("judge"), str) and not _URL.search(given["judge"]):
@@ -124,14 +141,23 @@ def _build(entry: _Entry, base: Path | None, graders: _Graders) -> RecipeReward:
             given["schema"] = base / given["schema"]
         func = _BUILT_IN[use](**given)
     else:
-        raise ValueError(f"Unknown reward {use!r}. {suggest(use, _BUILT_IN)} Your own is 'file.py:function'.")
+        nearest = suggest(use, [*_BUILT_IN, "environment"])
+        raise ValueError(f"Unknown reward {use!r}. {nearest} Your own is 'file.py:function'.")
 
     default_name = func.rpartition("/")[2] if isinstance(func, str) else use.rpartition(":")[2]
     if isinstance(func, str) and entry.name not in (None, default_name):
         raise ValueError(f"TRL names a reward model after its id, here {default_name!r}. Leave `name` out.")
+    if environment and use == "environment":
+        default_name = environment.__name__
     name = entry.name or entry.score or default_name
     reward = RecipeReward(name, func, entry.weight, scale=entry.scale, schedule=entry.schedule, noise=entry.noise)
-    return reward if isinstance(func, str) else _with_function(reward, func)
+    if isinstance(func, str):
+        return reward
+    needs = _required(import_callable(use, base) if entry.score else func)
+    reward = replace(_with_function(reward, func), reads_environments="environments" in needs)
+    if reward.reads_environments and environment is None:
+        raise ValueError("The function takes `environments`, and the recipe has no `environment`.")
+    return _with_function(reward, per_turn(reward.func)) if entry.per == "turn" and callable(reward.func) else reward
 
 
 def _grader(use: str, given: dict[str, Any], base: Path | None, graders: _Graders) -> Grader:
@@ -206,3 +232,5 @@ def _apply_gates(built: dict[str, RecipeReward], gates: Mapping[str, tuple[str, 
         if isinstance(func, str) or isinstance(gate_func, str):
             raise ValueError(f"Reward {name!r}: only_if does not work with a reward model, which TRL runs itself.")
         built[name] = _with_function(built[name], only_if(func, gate_func, threshold))
+        if built[gate].reads_environments:
+            built[name] = replace(built[name], reads_environments=True)

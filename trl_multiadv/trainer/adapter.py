@@ -95,6 +95,7 @@ class TRL:
     reward_funcs = _Field[list[Callable[..., object]]]()
     reward_names = _Field[list[str]]("reward_func_names")
     reward_weights = _Field[Tensor]()
+    reward_processing_classes = _Field[list[object]]()
 
     num_generations = _Field[int]()
     num_generations_eval = _Field[int]()

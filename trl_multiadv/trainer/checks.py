@@ -13,12 +13,14 @@ from ..estimators.inputs import as_weights
 from ..estimators.noise import Noise, check_noise_takes_effect
 from ..estimators.registry import Estimator, resolve_estimator
 from ..names import suggest
-from ..rewards.sharing import name_of
+from ..rewards.sharing import is_per_turn, name_of
 from ..validation import Count, Number, Options
 from ..weights.schedules import Schedule, parse_schedule
 from .config import MultiAdvConfig
+from .environments import check_weight_count, own_reward_names
 from .objectives.checks import OBJECTIVES, check_objective
 from .reward_guard import unique_names
+from .turns import check_loss_takes_turns
 
 T = TypeVar("T")
 
@@ -47,6 +49,7 @@ class Setup:
     schedules: dict[int, Schedule]
     noise: dict[int, Noise]
     sampling_reward: int | None
+    per_turn: list[str]
 
 
 def check_before_loading(
@@ -60,24 +63,30 @@ def check_before_loading(
     for index, each in enumerate(functions):
         if not callable(each) and not isinstance(each, str):
             raise ValueError(f"reward_funcs[{index}] is {each!r}. Give a function, a reward model or a model's name.")
-    if args and args.reward_weights is not None and len(args.reward_weights) != len(functions):
-        raise ValueError(
-            f"`reward_weights` has {len(args.reward_weights)} weights for {len(functions)} reward functions."
-        )
+    own = own_reward_names(environment)
+    if args and args.reward_weights is not None and (own is not None or len(args.reward_weights) < len(functions)):
+        check_weight_count(len(args.reward_weights), len(functions), own or [])
     options, estimator = _check_config(args, choice)
     if options.dynamic_sampling and dataset is not None and not isinstance(dataset, Sized):
         raise ValueError("dynamic_sampling draws new prompts by index, which a streaming dataset does not allow.")
     if options.dynamic_sampling and {"image", "images"} & set(getattr(dataset, "column_names", ())):
         raise ValueError("dynamic_sampling cannot merge batches that contain images.")
-    setup_for = lru_cache(partial(_check_names, options, estimator))
+    setup_for = lru_cache(partial(_check_names, options, estimator, _per_turn(functions, args)))
     plain = [name_of(each) for each in functions if callable(each) and not isinstance(each, nn.Module)]
-    if not environment and len(plain) == len(functions):  # Otherwise TRL has yet to name some rewards.
-        setup_for(tuple(unique_names(plain)))
+    if own is not None and len(plain) == len(functions):  # Otherwise TRL has yet to name some rewards.
+        setup_for(tuple(unique_names(plain + own)))
     return setup_for
 
 
-def check_setup(args: GRPOConfig, reward_names: Sequence[str]) -> Setup:
-    return _check_names(*_check_config(args, None), tuple(reward_names))
+def check_setup(args: GRPOConfig, reward_names: Sequence[str], functions: Sequence[object] = ()) -> Setup:
+    return _check_names(*_check_config(args, None), _per_turn(functions, args), tuple(reward_names))
+
+
+def _per_turn(functions: Sequence[object], args: GRPOConfig | None) -> list[int]:
+    found = {column: name_of(each) for column, each in enumerate(functions) if callable(each) and is_per_turn(each)}
+    for name in found.values():
+        check_loss_takes_turns(args, name)
+    return list(found)
 
 
 def _check_config(args: GRPOConfig | None, choice: object) -> tuple[OwnOptions, Estimator]:
@@ -111,7 +120,9 @@ def _refuse_trl_aggregation(args: GRPOConfig) -> None:
         )
 
 
-def _check_names(options: OwnOptions, estimator: Estimator, reward_names: tuple[str, ...]) -> Setup:
+def _check_names(
+    options: OwnOptions, estimator: Estimator, per_turn: list[int], reward_names: tuple[str, ...]
+) -> Setup:
     names = list(reward_names)
 
     def column(option: str, name: str) -> int:
@@ -133,7 +144,9 @@ def _check_names(options: OwnOptions, estimator: Estimator, reward_names: tuple[
     schedules = by_column("reward_schedules", options.reward_schedules, partial(parse_schedule, names=names))
     noise = by_column("reward_noise", options.reward_noise, lambda spec, _: Noise.parse(spec))
     for index in noise:
+        if index in per_turn:
+            raise ValueError(f"`reward_noise` is for 0/1 rewards, and the sums of {names[index]!r} over turns are not.")
         check_noise_takes_effect(estimator, index, names[index])
     sampled_by = options.dynamic_sampling_reward
     sampling_reward = None if sampled_by is None else column("dynamic_sampling_reward", sampled_by)
-    return Setup(names, options, estimator, schedules, noise, sampling_reward)
+    return Setup(names, options, estimator, schedules, noise, sampling_reward, [names[index] for index in per_turn])

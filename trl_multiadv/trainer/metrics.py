@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import torch
 from torch import Tensor
 
-from ..estimators.diagnostics import diagnose
+from ..estimators.diagnostics import Tally, diagnose
 from ..estimators.explain import Explanation, concatenate
 from .rollout import Rollout
+from .stages import ByTurn
 
 _PER_REWARD = ("share", "opposes", "constant", "missing", "effective_weight", "shrinkage")
 
@@ -20,8 +22,11 @@ class MetricWindow:
         self._samples: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
         self._explanations: list[Explanation] = []
         self._weights: list[Tensor] = []
+        self._turns = Tally()
 
-    def add(self, sampled: Sequence[Rollout], explanation: Explanation, weights: Tensor) -> None:
+    def add(
+        self, sampled: Sequence[Rollout], explanation: Explanation, weights: Tensor, by_turn: ByTurn | None = None
+    ) -> None:
         """`sampled` is all that the policy generated; `explanation` covers the groups that it is trained on."""
         for rollout in sampled:
             rewards = rollout.rewards.double()
@@ -29,6 +34,10 @@ class MetricWindow:
             self._samples.append((rewards, totals, rollout.lengths.double(), rollout.truncated))
         self._explanations.append(explanation)
         self._weights.append(weights)
+        if by_turn is not None:  # Each turn counts as a completion would, since a mean over turns hides their signal.
+            advantages, parts = by_turn.advantages.flatten(1), by_turn.contributions
+            real = torch.ones_like(advantages, dtype=torch.bool)
+            self._turns.add_advantages(advantages, None if parts is None else parts.flatten(1, 2), real)
 
     def flush(self) -> dict[str, float]:
         """The figures by name, and an empty window. Figures that TRL also logs are NaN where they are undefined."""
@@ -37,6 +46,7 @@ class MetricWindow:
         rewards, totals, lengths, truncated = (torch.cat(column) for column in zip(*self._samples, strict=True))
         figures = self._reward_figures(rewards, totals) | _length_figures(lengths, truncated) | self._attribution()
         self._samples, self._explanations, self._weights = [], [], []
+        self._turns = Tally()
         return figures
 
     def _reward_figures(self, rewards: Tensor, totals: Tensor) -> dict[str, float]:
@@ -47,7 +57,7 @@ class MetricWindow:
         return figures
 
     def _attribution(self) -> dict[str, float]:
-        diagnosis = diagnose(concatenate(self._explanations))
+        diagnosis = replace(diagnose(concatenate(self._explanations)), **self._turns.figures())
         per_reward = {"weight": torch.stack(self._weights).mean(0)} | {k: getattr(diagnosis, k) for k in _PER_REWARD}
         figures = {"frac_reward_zero_std": diagnosis.no_signal.item()}
         for figure, values in per_reward.items():

@@ -11,11 +11,12 @@ from .objectives.pacs import Pacs
 from .objectives.policy_gradient import PolicyGradient
 from .objectives.rover import Rover
 from .record import Record
-from .rollout import Batch, Inputs
+from .rollout import Batch, Inputs, trim_advantages
 from .sources.dynamic_sampling import DynamicSampling
 from .sources.evaluation import Evaluation
 from .sources.generation import Generation
 from .stages import Credit, Objective, RolloutSource, Stateful, WeightPolicy
+from .turn_credit import TurnCredit
 
 _OBJECTIVES: dict[str, Callable[[TRL, FastPath, Setup], Objective]] = {"pacs": Pacs, "rover": Rover}
 
@@ -24,14 +25,14 @@ class Pipeline:
     def __init__(self, trl: TRL, setup: Setup, fast: FastPath) -> None:
         self._trl = trl
         self.record = Record(trl, setup)
-        self.generation = Generation(trl)
+        self.generation = Generation(trl, setup.per_turn)
         self.evaluation = Evaluation(trl, self.generation)
         sampling = DynamicSampling(trl, setup, self.generation, self.record.warn)
         schedules = WeightSchedules(setup.schedules, setup.names)
 
         self.source: RolloutSource = sampling if setup.options.dynamic_sampling else self.generation
         self.weights: WeightPolicy = schedules
-        self.credit: Credit = EstimatorCredit(setup)
+        self.credit: Credit = TurnCredit(setup) if setup.per_turn else EstimatorCredit(setup)
         self.objective = _OBJECTIVES.get(trl.loss_type, PolicyGradient)(trl, fast, setup)
         self.stateful: dict[str, Stateful] = {
             "schedules": schedules,
@@ -44,9 +45,9 @@ class Pipeline:
         trl, training = self._trl, self._trl.training
         weights = self.weights.weights(trl.reward_weights, trl.state.global_step)
         rollout, sampled = (self.source if training else self.evaluation).rollouts(inputs, weights)
-        rollout.batch["advantages"], explanation = self.credit.assign(rollout, weights)
+        rollout.batch["advantages"], explanation, by_turn = self.credit.assign(rollout, weights)
         self.objective.prepare(rollout, weights)
-        self.record.add(rollout, sampled, explanation, weights)
+        self.record.add(rollout, sampled, explanation, weights, by_turn)
         if training:
             self.weights.observe([each.rewards for each in sampled])
             self._new_batch = rollout.batch
@@ -60,5 +61,7 @@ class Pipeline:
         batch, self._new_batch = self._new_batch, None
         if batch is None or trl.micro_batches is None:
             return inputs
+        for each in trl.micro_batches:
+            trim_advantages(each)
         trl.micro_batches = arranged = self.objective.arrange(batch, trl.micro_batches)
         return arranged[trl.micro_steps % len(arranged)]

@@ -14,6 +14,7 @@ from .advice import Advisor, small_batch_warning
 from .checks import Setup
 from .metrics import MetricWindow
 from .rollout import Rollout
+from .stages import ByTurn
 
 logger = logging.getLogger(__name__)
 
@@ -28,20 +29,30 @@ class Record:
         if warning := small_batch_warning(setup.estimator, trl.args.generation_batch_size // trl.num_generations):
             self.warn(warning)
 
-    def add(self, rollout: Rollout, sampled: Sequence[Rollout], explanation: Explanation, weights: Tensor) -> None:
+    def add(
+        self,
+        rollout: Rollout,
+        sampled: Sequence[Rollout],
+        explanation: Explanation,
+        weights: Tensor,
+        by_turn: ByTurn | None,
+    ) -> None:
         trl = self._trl
         # TRL logged its own advantages; the table must show ours.
         advantages = explanation.advantages.flatten().float().tolist()
         padding = len(rollout.batch["advantages"]) * trl.accelerator.num_processes - len(advantages)
         replace_last(trl.table["advantages"], advantages + [0.0] * padding)
-        self._windows[trl.mode].add(sampled, explanation, weights)
+        self._windows[trl.mode].add(sampled, explanation, weights, by_turn)
         if not trl.training:
             return
         for warning in self.advisor.observe(explanation, weights):
             self.warn(warning)
         self.batches += 1
         if self._keeps_log:
-            reward_log.append_groups(trl.args.output_dir, self._groups(explanation, weights))
+            groups = self._groups(explanation, weights)
+            if by_turn is not None:
+                groups = _with_turns(groups, self._setup.names, rollout, by_turn)
+            reward_log.append_groups(trl.args.output_dir, groups)
 
     def flush(self) -> None:
         """Hand the figures since the last log to TRL, in place of its own."""
@@ -79,6 +90,25 @@ class Record:
             if self._setup.options.log_reward_text:
                 group |= {"prompt": prompts[index * size], "completions": texts[index * size : (index + 1) * size]}
             yield group
+
+
+def _with_turns(
+    groups: Iterator[dict[str, object]], names: Sequence[str], rollout: Rollout, by_turn: ByTurn
+) -> Iterator[dict[str, object]]:
+    """Add `turns`, which has a list of the turns' values wherever the group has a value for a completion."""
+
+    def by_name(tables: Sequence[Tensor]) -> dict[str, object]:
+        columns = [_short(table.mT) for table in tables]
+        return {name: [each[column] for each in columns] for column, name in enumerate(names)}
+
+    size = rollout.group_size
+    for index, group in enumerate(groups):
+        rewards = rollout.turn_rewards[index * size : (index + 1) * size]
+        cuts = [(index, row, slice(len(table))) for row, table in enumerate(rewards)]
+        turns: dict[str, object] = {"rewards": by_name(rewards)}
+        if by_turn.contributions is not None:
+            turns["contributions"] = by_name([by_turn.contributions[cut] for cut in cuts])
+        yield group | {"turns": turns | {"advantages": [_short(by_turn.advantages[cut]) for cut in cuts]}}
 
 
 def last(column: deque[object], count: int) -> list[object]:

@@ -28,15 +28,18 @@ def unique_names(names: Sequence[str]) -> list[str]:
     return result
 
 
-def guarded_rewards(trl: TRL, calculate: Callable[[], Tensor], rows: int) -> Tensor:
-    """Run TRL's `calculate`, which gathers [completions, rewards]. A rank with a failure still takes part in that."""
+def guarded_rewards(trl: TRL, calculate: Callable[[], Tensor], rows: int, returned: dict[str, list[object]]) -> Tensor:
+    """Run TRL's `calculate`, which gathers [completions, rewards]. A rank with a failure still takes part in that.
+
+    Each reward that `returned` names leaves its own values there, which TRL would round to float32.
+    """
     accelerator, names, functions = trl.accelerator, trl.reward_names, trl.reward_funcs
     when = f"step {trl.state.global_step + 1}" if trl.training else "an evaluation batch"
     where = when if accelerator.num_processes == 1 else f"{when} on rank {accelerator.process_index}"
     failures: list[tuple[str, Exception | None]] = []
 
     trl.reward_funcs = [
-        each if isinstance(each, nn.Module) else _Guard(each, name, rows, where, failures).function()
+        each if isinstance(each, nn.Module) else _Guard(each, name, rows, where, failures, returned).function()
         for each, name in zip(functions, names, strict=True)
     ]
     try:
@@ -69,9 +72,16 @@ class _Guard:
     """Records what goes wrong with one reward function, and hands TRL zeros in its place."""
 
     def __init__(
-        self, func: Callable[..., Any], name: str, rows: int, where: str, failures: list[tuple[str, Exception | None]]
+        self,
+        func: Callable[..., Any],
+        name: str,
+        rows: int,
+        where: str,
+        failures: list[tuple[str, Exception | None]],
+        returned: dict[str, list[object]],
     ) -> None:
         self.func, self.name, self.rows, self.where, self.failures = once(func), name, rows, where, failures
+        self.returned = returned
 
     def function(self) -> Callable[..., Any]:
         return self.call_async if is_async(self.func) else self.call
@@ -98,6 +108,8 @@ class _Guard:
         for row, value in enumerate(values):
             if value is not None and (isinstance(value, str) or not hasattr(value, "__float__")):
                 return self.fail(f"returned {value!r:.80} for completion {row} of {self.where}. {remedy}")
+        if self.name in self.returned:
+            self.returned[self.name] = values
         return [None if value is None else float(value) for value in values]
 
     def fail(self, what: str, cause: Exception | None = None) -> list[float | None]:

@@ -1,11 +1,12 @@
 """One batch of scored completions: what flows through the stages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypedDict
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 
 Inputs = list[dict[str, object]]
 """Dataset rows, each repeated once for every completion."""
@@ -36,10 +37,21 @@ class Rollout:
     truncated: Tensor
     group_size: int
     rows: slice  # Where this rank's rows lie among all completions. Any beyond the last one are padding.
+    # If a reward is given per turn, a matrix [turns, rewards] for each completion. Its row in `rewards` has the sums.
+    turn_rewards: list[Tensor] = field(default_factory=list)
 
     @property
     def grouped_rewards(self) -> Tensor:
         return self.rewards.unflatten(0, (-1, self.group_size))
+
+    @property
+    def grouped_returns(self) -> Tensor:
+        """[prompts, generations, turns, rewards]: each reward's sum from a turn on, or NaN where none of it is left."""
+        if not self.turn_rewards:
+            return self.grouped_rewards.unsqueeze(2)
+        backwards = pad_sequence(self.turn_rewards, batch_first=True, padding_value=torch.nan).flip(1)
+        returns = backwards.nan_to_num(0).cumsum(1).masked_fill((~backwards.isnan()).cumsum(1) == 0, torch.nan)
+        return returns.flip(1).float().unflatten(0, (-1, self.group_size))
 
     @property
     def turns(self) -> Tensor:
@@ -63,6 +75,12 @@ def sequences(batch: Batch) -> tuple[Tensor, Tensor]:
 def written(batch: Batch) -> Tensor:
     """The completion tokens that the model wrote and that the loss covers."""
     return batch["completion_mask"] * batch.get("tool_mask", 1)
+
+
+def trim_advantages(batch: Batch) -> None:
+    """TRL cuts a micro-batch's padding from every tensor of tokens but the advantages."""
+    if batch["advantages"].ndim == 2:
+        batch["advantages"] = batch["advantages"][:, : batch["completion_ids"].size(1)]
 
 
 def tensors(batch: Batch) -> dict[str, Tensor]:

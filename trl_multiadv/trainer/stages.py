@@ -24,9 +24,17 @@ class WeightPolicy(Protocol):
         """Take in all that was sampled for one training batch, as matrices [completions, rewards]."""
 
 
+class ByTurn(NamedTuple):
+    """Of all ranks' completions, with 0 for a turn that a completion does not have."""
+
+    advantages: Tensor  # [prompts, generations, turns]
+    contributions: Tensor | None  # [prompts, generations, turns, rewards]
+
+
 class Assignment(NamedTuple):
     advantages: Tensor  # Of this rank's rows, for the loss: [rows] or [rows, tokens].
     explanation: Explanation  # Of all ranks' completions, for the record.
+    by_turn: ByTurn | None = None  # If turns have their own advantages, `explanation` holds the means of these.
 
 
 class Credit(Protocol):

@@ -14,6 +14,7 @@ from ..fast.logprobs import LogProbs
 from .adapter import TRL, Tokenized, check_overrides
 from .checks import check_before_loading
 from .completion_table import printed_as_text
+from .environments import own_weights_aside, weigh_own_rewards
 from .fast_path import FastPath
 from .held_out import HeldOut, Scored
 from .pipeline import Pipeline
@@ -48,11 +49,13 @@ class MultiAdvTrainer(GRPOTrainer):
         # TRL adds to the list that it is given, and loads reward models into it.
         listed = reward_funcs if isinstance(reward_funcs, list | tuple) else [reward_funcs]
         functions = [] if reward_funcs is None else list(listed)
-        setup_for = check_before_loading(functions, args, train_dataset, estimator, kwargs.get("environment_factory"))
-        with with_adapter_loaded(model, args, more, kwargs) as (model, later, keywords):
+        environment, count = kwargs.get("environment_factory"), len(functions)
+        setup_for = check_before_loading(functions, args, train_dataset, estimator, environment)
+        with own_weights_aside(args, count), with_adapter_loaded(model, args, more, kwargs) as (model, later, keywords):
             super().__init__(model, functions, made_safe(args), train_dataset, *later, **keywords)
 
         trl = self._trl = TRL(self, MultiAdvTrainer)
+        weigh_own_rewards(trl, environment, count)
         trl.reward_names = unique_names(trl.reward_names)
         setup = setup_for(tuple(trl.reward_names))
         self._fast = FastPath(trl)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from tests.trainer.agents import SCRIPT, agent
 from tests.trainer.helpers import Recorder, low, make_trainer, prompts, rare, sometimes, trained, weights_of, wide
 from trl_multiadv.estimators.registry import ESTIMATORS
 
@@ -64,6 +65,14 @@ def objective(model, folder, rank, loss_type):
     return summary(trained(model, folder, (low,), trainer=Recorder, loss_type=loss_type, max_steps=1))
 
 
+def turns(model, folder, rank):
+    dynamic = {"dynamic_sampling": True, "dynamic_sampling_reward": "key_value", "script": SCRIPT[:2] * 5 + SCRIPT[2:]}
+    trainer = agent(model, folder, max_steps=4, **SPLIT, **dynamic)
+    trainer.train()
+    trainer.evaluate(trainer.train_dataset.select(range(5)))
+    return summary(trainer)
+
+
 def failure(model, folder, rank, kind):
     def fragile(completion_ids, **_):
         scores = low(completion_ids)
@@ -85,6 +94,7 @@ if __name__ == "__main__":
         **{kind: (failure, {"kind": kind}) for kind in ("raise", "inf", "short")},
         **{name: (objective, {"loss_type": name}) for name in ("pacs", "rover")},
         "streamed": (streamed_evaluation, {}),
+        "turns": (turns, {}),
         "metric": (one_sided_metric, {}),
         "resume": (resume, {}),
         "dynamic": (resume, {"rewards": (rare, low), "dataset": prompts(), **dynamic}),

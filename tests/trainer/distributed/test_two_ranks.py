@@ -2,6 +2,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from tests.trainer.agents import assert_follows_the_loop
 from tests.trainer.distributed.launching import finish, start
 from tests.trainer.distributed.scenarios import REWARDS, WEIGHTS
 from tests.trainer.helpers import completions_in, low, rare, reward_matrix
@@ -121,3 +122,10 @@ def test_rover_averages_over_the_tokens_of_both_ranks(ranks):
     lengths = torch.tensor([len(ids) for ids in completions])
     expected = (advantages.square() * lengths).sum() / lengths.sum()
     assert ranks["rover"][0]["logs"][0]["loss"] == pytest.approx(expected.item(), rel=1e-4)
+
+
+def test_turns_are_compared_across_ranks_in_dynamic_sampling_and_a_padded_evaluation(ranks):
+    batches = zip(*(result["batches"] for result in ranks["turns"]), strict=True)
+    for parts, real in zip(batches, [12, 12, 12, 8], strict=True):
+        assert_follows_the_loop(parts, "gdpo", real)
+    assert max(entry.get("dynamic_sampling/rounds", 0) for entry in ranks["turns"][0]["logs"]) > 1

@@ -69,7 +69,7 @@ class DynamicSampling:
         return self._merge(rounds, chosen), rounds
 
     def _has_signal(self, rollout: Rollout, weights: Tensor) -> Tensor:
-        varies = Moments(rollout.grouped_rewards.double(), GROUP, ddof=1).varies[:, 0]
+        varies = Moments(rollout.grouped_returns.movedim(2, 0).double(), GROUP, ddof=1).varies.any(0)[:, 0]
         return (varies & (weights != 0)).any(-1) if self._reward is None else varies[:, self._reward]
 
     def _draw(self, count: int, tried: set[str]) -> Inputs:
@@ -108,6 +108,8 @@ class DynamicSampling:
         batch["num_items_in_batch"] = trl.gather(written(batch).sum()).sum()
         scores = zip(*((each.rewards, each.lengths, each.truncated) for each in rounds), strict=True)
         rewards, lengths, truncated = (torch.cat(column)[chosen] for column in scores)
+        tables = [table for each in rounds for table in each.turn_rewards]
+        first = replace(first, turn_rewards=[tables[row] for row in chosen.tolist()] if tables else [])
         return replace(first, batch=batch, rewards=rewards, lengths=lengths, truncated=truncated)
 
 

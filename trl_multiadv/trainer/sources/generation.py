@@ -1,6 +1,6 @@
 """Let TRL generate and score, and keep the rewards and lengths that it would throw away."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -13,13 +13,15 @@ from ..reward_guard import guarded_rewards
 from ..rollout import Inputs, Rollout
 from ..row_tools import RowTools
 from ..tags import with_tags
+from ..turns import count_turns, gather_turns
 
 
 class Generation:
-    def __init__(self, trl: TRL) -> None:
+    def __init__(self, trl: TRL, per_turn: Sequence[str]) -> None:
         self._trl = trl
         self.row_tools = RowTools(trl)
         self._prompts: list[list[int]] = []
+        self._returned: dict[str, list[object]] = {name: [] for name in per_turn}
         self._lengths: Tensor | None = None
         self._rewards: Tensor | None = None
 
@@ -35,22 +37,27 @@ class Generation:
         rewards, lengths, self._rewards, self._lengths = self._rewards, self._lengths, None, None
         if rewards is None or lengths is None:
             raise moved("completions were made without _generate, or scored without _calculate_rewards")
-        return Rollout(batch, rewards, lengths[:, 0], lengths[:, 1].bool(), size, trl.own_rows(len(rewards)))
+        counts: list[int] = lengths[:, 2].tolist()
+        turns = gather_turns(self._returned, trl.reward_names, rewards, counts) if self._returned else []
+        rows = trl.own_rows(len(rewards))
+        return Rollout(batch, rewards, lengths[:, 0], lengths[:, 1].bool(), size, rows, turn_rewards=turns)
 
     def measure(
         self, prompts: list[list[int]], completions: list[list[int]], tool_masks: list[list[int]] | None
     ) -> None:
-        """Note how many tokens the model wrote in each completion, and whether it was cut off."""
+        """Note how many tokens the model wrote in each completion, whether it was cut off, and its turns."""
         trl, self._prompts = self._trl, prompts
-        lengths = map(len, completions) if tool_masks is None else map(sum, tool_masks)
+        masks = [[1] * len(ids) for ids in completions] if tool_masks is None else tool_masks
         endings = {*trl.eos_token_ids, trl.tokenizer.pad_token_id}
-        local = [[length, ids[-1] not in endings] for length, ids in zip(lengths, completions, strict=True)]
+        local = [
+            [sum(mask), ids[-1] not in endings, count_turns(mask)] for mask, ids in zip(masks, completions, strict=True)
+        ]
         self._lengths = trl.gather(torch.tensor(local, device=trl.device)).cpu()
 
     def score(self, calculate: Callable[..., Tensor], completions: list[Turns], ids: list[list[int]]) -> Tensor:
         prompts, self._prompts = self._prompts or [[] for _ in ids], []
         completions = with_tags(self._trl, completions, prompts, ids)
-        rewards = guarded_rewards(self._trl, partial(calculate, completions, ids), len(ids))
+        rewards = guarded_rewards(self._trl, partial(calculate, completions, ids), len(ids), self._returned)
         self._rewards = rewards.detach().to("cpu", copy=True)
         return rewards
 
