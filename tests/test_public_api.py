@@ -44,6 +44,7 @@ FLAGS = {
     "train": "--config --json --list-keys",
     "eval": "--config --json --list-keys --model --pass-threshold",
     "compare": "--config --json --list-keys --estimators --seeds --set --quiet",
+    "report": "run --output",
     "replay": "source --weights --rewards --estimators --json",
     "plot": "folders --kind --output --rewards --smooth --json",
 }

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 FILE_NAME = "reward_log.jsonl"
 FORMAT_VERSION = 1
 
@@ -57,9 +59,16 @@ def _logged_by(line: bytes, path: Path, number: int, step: int) -> bool:
     return group is not None and group["step"] <= step
 
 
+def _loads(line: bytes) -> Any:
+    try:
+        return from_json(line)  # More than twice as quick, but it refuses the lone surrogates that `json` writes.
+    except ValueError:
+        return json.loads(line)
+
+
 def _parse(line: bytes, path: Path, number: int) -> dict[str, Any] | None:
     try:
-        group = json.loads(line)
+        group = _loads(line)
     except ValueError as error:
         if not line.endswith(b"\n"):
             return None

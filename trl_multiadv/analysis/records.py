@@ -9,6 +9,7 @@ FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 RESULTS_FILE = "results.json"
 COMPARISON_FILE = "comparison.json"
+REPORT_FILE = "report.html"
 
 
 def write_record(path: Path, content: dict[str, Any]) -> dict[str, Any]:
@@ -28,10 +29,12 @@ def write_record(path: Path, content: dict[str, Any]) -> dict[str, Any]:
 
 def read_record(path: Path, *required: str) -> dict[str, Any] | None:
     """The file's content, which must hold the `required` keys, or None if there is no such file."""
-    if not path.is_file():
-        return None
+    return parse_record(path.read_bytes(), path, *required) if path.is_file() else None
+
+
+def parse_record(text: bytes, path: Path, *required: str) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
     except ValueError as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from error
     version = content.get("format_version") if isinstance(content, dict) else None

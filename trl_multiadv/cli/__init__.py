@@ -12,6 +12,7 @@ from .output import printable
 
 COMMANDS = {
     "train": "Train a model from a recipe.",
+    "report": "Write one HTML page that explains a run.",
     "eval": "Score a model or adapter on a recipe's held-out prompts.",
     "compare": "Run one recipe across estimators and seeds, and compare the results.",
     "replay": "Run every estimator over recorded rewards, without a model.",

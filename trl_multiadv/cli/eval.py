@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from .. import recipe
-from .output import print_table
+from .output import print_table, printable
 from .recipe_options import add_recipe_arguments, interval, prompt_count, run_with_flags
 
 
@@ -67,6 +67,8 @@ def _print_report(report: dict[str, Any]) -> None:
             for label, figure in lengths(sampled).items()
         ],
     )
+    if "completions_file" in report:
+        print(f"\nThe completions are in {printable(report['completions_file'])}.")
 
 
 def _threshold(text: str) -> tuple[str, float]:

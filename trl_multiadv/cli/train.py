@@ -1,9 +1,11 @@
 """`trl-multiadv train`."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from .. import recipe
+from ..analysis.records import REPORT_FILE
 from .output import print_table, printable
 from .recipe_options import add_recipe_arguments, interval, prompt_count, run_with_flags
 
@@ -21,6 +23,8 @@ def _print_results(results: dict[str, Any]) -> None:
         _print_figures(results)
     print(f"\n{results['steps']} steps in {results['seconds']:.0f} s.", end=" ")
     print(f"The run is in {printable(results['settings']['output_dir'])}.")
+    if (page := Path(results["settings"]["output_dir"]).expanduser() / REPORT_FILE).is_file():
+        print(f"Its report is {printable(page)}.")
 
 
 def _print_figures(results: dict[str, Any]) -> None:

@@ -1,12 +1,14 @@
 """Score a model on a recipe's held-out prompts."""
 
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from datasets import Dataset
 
+from ..analysis.completions import completions_file, write_completions
 from ..analysis.evaluation import summarise
 from ..analysis.records import FORMAT_VERSION, RUN_FILE, read_record
 from ..names import suggest
@@ -16,8 +18,10 @@ from .files import beside
 from .hardware import is_sharded
 from .keys import check_settings
 from .loading import Recipe, build_recipe, overlay, read_settings
+from .processes import is_main_process, on_main_process
 from .progress import library_bars, say
 from .stored_settings import check_complete
+from .write_up import dispensable
 
 # Scoring needs no reference model, new adapter, tracker or repository.
 _NO_TRAINING = {"beta": 0.0, "sync_ref_model": False, "report_to": "none", "push_to_hub": False, "log_rewards": False}
@@ -68,38 +72,58 @@ def evaluate_recipe(
         if held_out is None:
             raise ValueError("The recipe has no held-out prompts. Set eval_size or eval_dataset_name.")
         recipe.check_model()
+        # A run may have moved since it recorded its output_dir.
+        home = (overrides or {}).get("output_dir") or (settings["output_dir"] if config else folder)
+        saved = on_main_process(lambda: _unused_file(Path(str(home)))) if recipe.args.log_completions else None
         with library_bars(hidden=recipe.args.disable_tqdm):
             trainer = recipe.build_trainer((train, held_out))
-        scores = score_held_out(trainer, recipe, held_out, pass_thresholds)
+        scores = score_held_out(trainer, recipe, held_out, pass_thresholds, save_to=saved)
     return {
         "format_version": FORMAT_VERSION,
         "model": str(model or settings["model_name_or_path"]),
         "held_out": describe_held_out(recipe, held_out),
         "warnings": warnings,
+        **({"completions_file": str(saved)} if saved and saved.is_file() else {}),
         **scores,
     }
 
 
 def score_held_out(
-    trainer: MultiAdvTrainer, recipe: Recipe, held_out: Dataset, pass_thresholds: Mapping[str, float] | None = None
+    trainer: MultiAdvTrainer,
+    recipe: Recipe,
+    held_out: Dataset,
+    pass_thresholds: Mapping[str, float] | None = None,
+    *,
+    save_to: Path | None = None,
 ) -> dict[str, Any]:
     """Summaries of the `sampled` and the `greedy` completions. Every process must call this."""
     budgets = {reward.name: reward.max_tokens for reward in recipe.rewards if reward.max_tokens is not None}
+    kept = {}
 
     def score(generations: int, greedy: bool) -> dict[str, Any]:
         scored = trainer._score_held_out(held_out, num_generations=generations, greedy=greedy, seed=recipe.args.seed)
+        kept["greedy" if greedy else "sampled"] = scored
         tables = scored.rewards, scored.lengths, scored.truncated
         return summarise(scored.names, *tables, budgets=budgets, pass_thresholds=pass_thresholds)
 
-    return {
+    scores = {
         "sampled": score(describe_held_out(recipe, held_out)["generations"], greedy=False),
         "greedy": score(1, greedy=True) if recipe.options.eval_greedy else None,
     }
+    if save_to and is_main_process():
+        with dispensable(str(save_to)):
+            write_completions(save_to, held_out, kept)
+    return scores
 
 
 def describe_held_out(recipe: Recipe, held_out: Dataset) -> dict[str, Any]:
     generations = recipe.args.num_generations_eval or recipe.args.num_generations
     return {"prompts": len(held_out), "generations": generations, "temperature": recipe.args.temperature}
+
+
+def _unused_file(folder: Path) -> Path:
+    (folder := folder.expanduser()).mkdir(parents=True, exist_ok=True)
+    return next(path for number in count(1) if not (path := completions_file(folder, f"eval-{number}")).exists())
 
 
 def _settings_of_run(

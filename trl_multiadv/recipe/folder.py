@@ -8,13 +8,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from .. import reward_log
-from ..analysis.records import RESULTS_FILE, RUN_FILE
+from .. import reward_log, warning_log
+from ..analysis.records import REPORT_FILE, RESULTS_FILE, RUN_FILE
 from .processes import on_main_process
 
 # What the end of a run writes, and what it writes as it goes. Anything else in the folder is the user's.
 _FINAL = (
     RESULTS_FILE,
+    REPORT_FILE,
+    "held_out_after.jsonl",
     "trainer_state.json",
     "training_args.bin",
     "*.safetensors",
@@ -31,7 +33,8 @@ _FINAL = (
     "merges.txt",
     "ref",
 )
-_RUNNING = (RUN_FILE, "reward_log.*", "README.md", "checkpoint-*", "completions", "runs")
+_SO_FAR = (RUN_FILE, reward_log.FILE_NAME, warning_log.FILE_NAME, "held_out_before.jsonl")
+_RUNNING = (*_SO_FAR, "reward_log.*", "README.md", "checkpoint-*", "completions", "runs")
 
 
 @contextmanager
@@ -76,7 +79,7 @@ def make_room(folder: Path, checkpoint: Path | None, model: Path) -> Path | None
     place = next(path for number in count(1) if not (path := folder / "previous" / str(number)).exists())
     place.mkdir(parents=True)
     if resumes_here:
-        for path in _matching(folder, (RUN_FILE, reward_log.FILE_NAME)):
+        for path in _matching(folder, _SO_FAR):
             shutil.copy2(path, place)
     # The run file marks the folder as ours, so it goes last.
     for path in sorted(moving, key=lambda path: path.name == RUN_FILE):

@@ -12,6 +12,7 @@ from datasets import Dataset
 from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 
 from .. import __version__
+from ..analysis.completions import completions_file
 from ..analysis.evaluation import gains
 from ..analysis.records import RESULTS_FILE, RUN_FILE, read_record, write_record
 from ..data.loading import DataArguments
@@ -23,6 +24,7 @@ from .loading import Recipe, Splits, build_recipe, read_settings
 from .processes import on_main_process
 from .progress import Progress, library_bars, say
 from .stored_settings import changes, recordable, run_record
+from .write_up import carry_over_completions, dispensable, try_report
 
 # Scores from before and after training can be subtracted only if these stayed the same.
 _SCORING_KEYS = {item.name for item in fields(DataArguments)} | {
@@ -57,6 +59,7 @@ def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
     with exclusive(folder), library_bars(hidden=recipe.args.disable_tqdm):
         start = on_main_process(lambda: _prepare(recipe, folder))
         if start.results is not None:
+            try_report(folder)
             return start.results
 
         trainer = recipe.build_trainer(splits)
@@ -68,13 +71,17 @@ def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
         trainer.add_callback(scores := _Scores(trainer, recipe, held_out, start, quiet))
         trainer.train(resume_from_checkpoint=start.checkpoint)
 
+        described = None if held_out is None else describe_held_out(recipe, held_out)
+        with dispensable("the model card"):  # Before the model is saved, since that may push both to the Hub.
+            trainer._card.results = {**_figures(start.record, scores.after), "held_out": described}
+            trainer.create_model_card(model_name=Path(recipe.args.hub_model_id or folder.resolve()).name)
         with writing_to(folder):
             if recipe.options.save_final_model:
                 trainer.save_model()
             trainer.save_state()
         results = {
             **_figures(start.record, scores.after),
-            "held_out": None if held_out is None else describe_held_out(recipe, held_out),
+            "held_out": described,
             "estimator": recipe.estimator,
             "steps": trainer.state.global_step,
             "resumed_from": start.checkpoint,
@@ -83,8 +90,10 @@ def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
             "hardware": _hardware(recipe),
             "versions": {"trl-multiadv": __version__, "trl": trl.__version__, "transformers": transformers.__version__},
         }
-        # Written last, so its presence means that everything else is there.
-        return on_main_process(lambda: write_record(folder / RESULTS_FILE, results))
+        # Its presence means that everything is there, except perhaps the report, which is made from it.
+        results = on_main_process(lambda: write_record(folder / RESULTS_FILE, results))
+        try_report(folder)
+        return results
 
 
 @dataclass
@@ -125,6 +134,8 @@ def _prepare(recipe: Recipe, folder: Path) -> _Start:
     if place := make_room(folder, Path(checkpoint) if checkpoint else None, model):
         say(f"The files of an earlier run were moved to {place}.")
     write_record(folder / RUN_FILE, record)
+    if checkpoint:
+        carry_over_completions(Path(checkpoint), folder)
     return _Start(record, checkpoint)
 
 
@@ -144,7 +155,8 @@ class _Scores(TrainerCallback):
             return None
         if not self.quiet:
             say(f"Scoring {len(self.held_out)} held-out prompts {when} training.")
-        return score_held_out(self.trainer, self.recipe, self.held_out)
+        file = completions_file(Path(self.recipe.args.output_dir), when)
+        return score_held_out(self.trainer, self.recipe, self.held_out, save_to=file)
 
     def on_train_begin(self, *_: object, **__: object) -> None:
         record = self.start.record

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..estimators.explain import Explanation
 from ..estimators.registry import Estimator
 from ..estimators.stats import GROUP, Moments
+from .collapse import Collapse
 
 SILENT_BATCHES = 20
 IMBALANCED_BATCHES = 5
@@ -32,11 +33,14 @@ class Advisor:
         self._names, self._estimator = names, estimator
         self._streaks: dict[str, int] = {}
         self._said: list[str] = []
+        self._collapse = Collapse(names)
 
-    def observe(self, explanation: Explanation, weights: Tensor) -> list[str]:
+    def observe(self, explanation: Explanation, weights: Tensor, completions: Sequence[object] = ()) -> list[str]:
         """The warnings that this batch makes due."""
         group = Moments(explanation.rewards, GROUP, ddof=1)
         findings = [*self._silence(explanation, group, weights), *self._imbalance(explanation, group, weights)]
+        collapse = self._collapse.observe(explanation.rewards, weights, completions)
+        findings += [(key, True, 1, warning) for key, warning in collapse.items()]
         due = []
         for key, seen, patience, warning in findings:
             self._streaks[key] = self._streaks.get(key, 0) + 1 if seen else 0
@@ -46,10 +50,11 @@ class Advisor:
         return due
 
     def state_dict(self) -> dict[str, Any]:
-        return {"streaks": self._streaks, "said": self._said}
+        return {"streaks": self._streaks, "said": self._said, "collapse": self._collapse.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._streaks, self._said = state.get("streaks", {}), state.get("said", [])
+        self._collapse.load_state_dict(state.get("collapse", {}))
 
     def _silence(self, explanation: Explanation, group: Moments, weights: Tensor) -> Iterator[Finding]:
         signal = group.varies.any(0)[0]
@@ -62,7 +67,7 @@ class Advisor:
             )
             yield (
                 f"silent/{name}",
-                bool(weights[column] != 0 and not signal[column]),
+                bool(weights[column] != 0 and not signal[column]) and f"stalled/{name}" not in self._said,
                 SILENT_BATCHES,
                 f"Reward {name!r} has given no signal for {SILENT_BATCHES} batches: {state}. Unless the model has "
                 "mastered it, check the function, give partial credit, or raise num_generations.",

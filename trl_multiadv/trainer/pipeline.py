@@ -38,6 +38,7 @@ class Pipeline:
             "schedules": schedules,
             "dynamic_sampling": sampling,
             "advice": self.record.advisor,
+            "warnings": self.record.warnings,
         }
         self._new_batch: Batch | None = None
 

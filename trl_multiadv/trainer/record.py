@@ -1,6 +1,5 @@
 """What is kept of each batch: the logged figures, TRL's table of completions, warnings and the reward log."""
 
-import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from .. import reward_log
 from ..estimators.explain import Explanation
+from ..warning_log import WarningLog
 from .adapter import TRL
 from .advice import Advisor, small_batch_warning
 from .checks import Setup
@@ -16,14 +16,12 @@ from .metrics import MetricWindow
 from .rollout import Rollout
 from .stages import ByTurn
 
-logger = logging.getLogger(__name__)
-
 
 class Record:
     def __init__(self, trl: TRL, setup: Setup) -> None:
         self._trl, self._setup = trl, setup
         self._windows = {"train": MetricWindow(setup.names), "eval": MetricWindow(setup.names)}
-        self._warned: set[str] = set()
+        self.warnings = WarningLog(trl.args.output_dir, trl.accelerator.is_main_process)
         self.advisor = Advisor(setup.names, setup.estimator)
         self.batches = 0
         if warning := small_batch_warning(setup.estimator, trl.args.generation_batch_size // trl.num_generations):
@@ -45,11 +43,12 @@ class Record:
         self._windows[trl.mode].add(sampled, explanation, weights, by_turn)
         if not trl.training:
             return
-        for warning in self.advisor.observe(explanation, weights):
+        self.warnings.step = trl.state.global_step + 1
+        for warning in self.advisor.observe(explanation, weights, last(trl.table["completion"], len(advantages))):
             self.warn(warning)
         self.batches += 1
         if self._keeps_log:
-            groups = self._groups(explanation, weights)
+            groups = self._groups(rollout, explanation, weights)
             if by_turn is not None:
                 groups = _with_turns(groups, self._setup.names, rollout, by_turn)
             reward_log.append_groups(trl.args.output_dir, groups)
@@ -61,20 +60,18 @@ class Record:
 
     def rewind(self, step: int, batches: int) -> None:
         """Go back to where training is about to go on from."""
-        self.batches = batches
+        self.batches, self.warnings.step = batches, step
         if self._keeps_log and (aside := reward_log.rewind(self._trl.args.output_dir, step)) and not step:
             self.warn(f"The reward log of an earlier run in this folder was moved to {aside}.")
 
     def warn(self, message: str) -> None:
-        if self._trl.accelerator.is_main_process and message not in self._warned:
-            self._warned.add(message)
-            logger.warning(message)
+        self.warnings.warn(message)
 
     @property
     def _keeps_log(self) -> bool:
         return self._setup.options.log_rewards and self._trl.accelerator.is_main_process
 
-    def _groups(self, explanation: Explanation, weights: Tensor) -> Iterator[dict[str, object]]:
+    def _groups(self, rollout: Rollout, explanation: Explanation, weights: Tensor) -> Iterator[dict[str, object]]:
         trl, names = self._trl, self._setup.names
         count, size = explanation.advantages.shape
         per_reward = {"rewards": _short(explanation.rewards.mT)}
@@ -86,7 +83,7 @@ class Record:
         for index, advantages in enumerate(_short(explanation.advantages)):
             group: dict[str, object] = {"step": trl.state.global_step + 1, "batch": self.batches, "group": index}
             group |= shared | {key: dict(zip(names, values[index], strict=True)) for key, values in per_reward.items()}
-            group["advantages"] = advantages
+            group |= {"advantages": advantages, "lengths": rollout.lengths.view(count, size)[index].tolist()}
             if self._setup.options.log_reward_text:
                 group |= {"prompt": prompts[index * size], "completions": texts[index * size : (index + 1) * size]}
             yield group

@@ -17,6 +17,7 @@ from .completion_table import printed_as_text
 from .environments import own_weights_aside, weigh_own_rewards
 from .fast_path import FastPath
 from .held_out import HeldOut, Scored
+from .model_card import ModelCard
 from .pipeline import Pipeline
 from .resume import Resume
 from .reward_guard import unique_names
@@ -61,6 +62,7 @@ class MultiAdvTrainer(GRPOTrainer):
         self._fast = FastPath(trl)
         self._pipeline = Pipeline(trl, setup, self._fast)
         self._held_out = HeldOut(trl, self._pipeline.generation)
+        self._card = ModelCard(trl, setup)
         self._resume = Resume(trl, setup, self._pipeline)
 
     def _score_held_out(self, dataset: Dataset, *, num_generations: int, greedy: bool = False, seed: int = 0) -> Scored:
@@ -136,6 +138,11 @@ class MultiAdvTrainer(GRPOTrainer):
             self._pipeline.evaluation.weigh_by_tokens()
         with printed_as_text(self._trl):
             super().log(logs, *args, **kwargs)
+
+    @override
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        super().create_model_card(*args, **kwargs)
+        self._card.extend()
 
     # Checkpoints
 

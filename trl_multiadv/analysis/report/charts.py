@@ -1,0 +1,95 @@
+"""Choose what each chart shows. The reward log has every step; the Trainer's logged figures serve without it."""
+
+import numpy as np
+
+from .drawing import MOST_POINTS, Chart, Line, Point, averaged
+from .run import Json, Run
+from .training_log import Curve
+
+_METRICS = {"mean": "rewards/{}/mean", "weight": "rewards/{}/weight", "size": "rewards/{}/share"}
+_METRICS |= {"length": "completions/mean_length", "varies": "rewards/{}/constant"}
+
+
+def progress_charts(run: Run) -> list[Chart]:
+    """Each reward's mean, and the length."""
+    before, after = run.held_out("before"), run.held_out("after")
+    charts = [
+        _progress(run, name, Curve("mean", name), before["rewards"].get(name), after["rewards"].get(name))
+        for name in run.names
+    ]
+    charts.append(_progress(run, "Length in tokens", Curve("length"), before["length"], after["length"]))
+    return [chart for chart in charts if chart.lines]
+
+
+def signal_charts(run: Run) -> list[Chart]:
+    """What each reward did to the update."""
+    names = run.names
+
+    def lines(figure: str) -> list[Line]:
+        every = (Line(name, colour, *_curve(run, Curve(figure, name))) for colour, name in enumerate(names))
+        return [line for line in every if len(line.steps)]
+
+    sizes, weights = lines("size"), lines("weight")
+    totals: dict[float, float] = {}
+    for line in sizes:
+        for step, size in zip(line.steps, line.values, strict=True):
+            totals[step] = totals.get(step, 0) + size
+    shares = []
+    for line in sizes:
+        whole = np.array([totals[step] for step in line.steps])
+        shares.append(line._replace(steps=line.steps[whole > 0], values=line.values[whole > 0] / whole[whole > 0]))
+    charts = [
+        Chart("Share of the advantage", run.steps, shares, percent=True),
+        Chart("Groups in which it varies", run.steps, lines("varies"), percent=True),
+    ]
+    charts += [Chart(f"Weight of {line.label}", run.steps, [line]) for line in weights if np.ptp(line.values) > 1e-6]
+    return [chart for chart in charts if chart.lines]
+
+
+def overall(run: Run) -> dict[str, Json]:
+    """For each reward in the log, over the whole run: its `share`, how often it `varies`, and its last `weight`."""
+    sums = {curve: np.hstack(parts)[1:].sum(1) for curve, parts in run.log.parts.items()}
+    sizes = {curve.reward: total for curve, (total, _) in sums.items() if curve.figure == "size"}
+    return {
+        name: {
+            "share": sizes[name] / sum(sizes.values()) if name in sizes and any(sizes.values()) else None,
+            "varies": total / count if count else None,
+            "weight": run.log.last["weights"].get(name),
+        }
+        for (figure, name, _), (total, count) in sums.items()
+        if figure == "varies"
+    }
+
+
+def _progress(run: Run, title: str, curve: Curve, before: Json | None, after: Json | None) -> Chart:
+    tasks = [Line(task, 1 + n, *_curve(run, curve._replace(task=task))) for n, task in enumerate(run.log.tasks)]
+    tasks = [line for line in tasks if len(line.steps)]
+    whole = Line("all tasks" if tasks else "training", 0, *_curve(run, curve))
+    lines = tasks if len(tasks) == 1 else [whole, *tasks] if len(whole.steps) else []
+
+    steps, values, _ = _logged(run, "eval_" + _METRICS[curve.figure].format(curve.reward))
+    points = list(map(Point, steps, values))[:: 1 + 3 * len(steps) // MOST_POINTS]
+    for step, figure in ((0, before), (run.steps, after)):
+        if figure and figure["mean"] is not None:
+            points.append(Point(step, figure["mean"], figure["low"], figure["high"]))
+    target = run.targets.get(curve.reward, {})
+    bounds = [target[key] for key in ("at_least", "at_most") if target.get(key) is not None]
+    return Chart(title, run.steps, lines, points, bounds)
+
+
+def _curve(run: Run, curve: Curve) -> tuple[np.ndarray, np.ndarray]:
+    key = _METRICS[curve.figure].format(curve.reward)
+    if curve.task is not None:
+        key = f"tasks/{curve.task}/{curve.reward or 'length'}"
+    # Dynamic sampling logs only the groups that it keeps, and their means are not the model's.
+    filtered = curve.figure in ("mean", "length") and any("dynamic_sampling/rounds" in each for each in run.history)
+    if curve in run.log.parts and not filtered:
+        return averaged(np.hstack(run.log.parts[curve]), run.steps)
+    steps, values = averaged(_logged(run, key), run.steps)
+    return steps, 1 - values if curve.figure == "varies" else values
+
+
+def _logged(run: Run, key: str) -> np.ndarray:
+    rows = [(each["step"], each[key], 1) for each in run.history if each.get(key) is not None]
+    table = np.array(rows, dtype=float).reshape(-1, 3)
+    return table[np.isfinite(table[:, 1])].T

@@ -1,0 +1,100 @@
+"""Fill the template. It has no script and fetches nothing, and all that goes into it is escaped."""
+
+import json
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, TemplateError
+from markupsafe import Markup
+
+from ... import __version__
+from ...credentials import masked
+from ...printable import printable
+from ...transcripts import transcript
+from ..evaluation import sharpening
+from ..records import REPORT_FILE
+from . import charts, drawing, examples
+from .run import Run, read_run
+
+LONGEST_TEXT = 1200
+
+
+def write_report(folder: str | Path, output: str | Path | None = None) -> Path:
+    """Write the page of the run in `folder`, by default into that folder, and return its path."""
+    folder = Path(folder).expanduser()
+    path = Path(output).expanduser() if output else folder / REPORT_FILE
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"The report is a web page, so its name must end in .html, unlike {path}.")
+    try:
+        page = _render(read_run(folder))
+    except (AttributeError, IndexError, KeyError, TypeError, TemplateError) as error:
+        raise ValueError(f"A file in {folder} is damaged: {error!r}.") from error
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(page, encoding="utf-8")
+    return path
+
+
+def _render(run: Run) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__), autoescape=True, finalize=_inert, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"number": _number, "percent": _percent, "text": _text}
+    environment.globals |= {"distinct": examples.distinct, "drawing": drawing, "sharpening": sharpening}
+
+    prompts, overall = examples.read_prompts(run.folder), charts.overall(run)
+    weights = {name: each["weight"] for name, each in overall.items() if each["weight"] is not None}
+    # A target's weight comes and goes, so its bound says which way is better. A band has no such way.
+    for name, target in run.targets.items():
+        weights[name] = (target.get("at_least") is not None) - (target.get("at_most") is not None)
+    late = [group for group in run.log.latest if group["step"] > 0.75 * run.log.last["step"]]
+    return environment.get_template("page.html").render(
+        run=run,
+        title=run.folder.resolve().name,
+        version=__version__,
+        style=Markup(files(__package__).joinpath("templates/style.css").read_text()),
+        overall=overall,
+        weights=weights,
+        progress=charts.progress_charts(run),
+        signals=charts.signal_charts(run),
+        prompt_count=len(prompts),
+        prompts=examples.choose_prompts(prompts, weights),
+        per_side=examples.DISTINCT_COMPLETIONS,
+        repeats={
+            "before": examples.Repeats(prompt.before["sampled"] for prompt in prompts if prompt.before),
+            "after": examples.Repeats(prompt.after["sampled"] for prompt in prompts if prompt.after),
+            "training": examples.Repeats(late),
+        },
+        late_step=late[0]["step"] if late else None,
+    )
+
+
+def _inert(value: object) -> object:
+    """Every value that the page prints: no credential, and no control character."""
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    return "\n".join(
+        line if line.isprintable() else printable(line) for line in masked(value).expandtabs(4).split("\n")
+    )
+
+
+def _text(value: object, longest: int = LONGEST_TEXT) -> str:
+    """A prompt, a completion or a setting. A long one keeps its end too, where the question or the answer is."""
+    is_chat = isinstance(value, list) and all(isinstance(each, dict) and "role" in each for each in value) and value
+    text = masked(transcript(value) if is_chat or isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    if len(text) <= longest:
+        return text
+    return f"{text[: longest // 2]} [… {len(text) - longest:,} characters …] {text[-longest // 2 :]}"
+
+
+def _number(value: float | None, signed: bool = False) -> str:
+    if not isinstance(value, int | float):
+        return "–"
+    size = abs(value)
+    style = ",.0f" if 1000 <= size < 1e9 else ".1f" if 10 <= size < 1000 else ".2f" if size < 10 else ".2g"
+    if 1e-12 < size < 0.01:
+        style = ".1g"
+    return format(value, f"{'+' if signed else ''}z{style}").replace("-", "−")
+
+
+def _percent(value: float | None) -> str:
+    return f"{value:.0%}" if isinstance(value, int | float) else "–"
