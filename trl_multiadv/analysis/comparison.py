@@ -17,11 +17,34 @@ def run_folder(folder: Path, name: str, seed: int) -> Path:
 def summarise_comparison(folder: Path, names: Sequence[str], seeds: Sequence[int]) -> dict[str, Any]:
     """Each estimator's held-out means after training, and its differences from the first estimator."""
     runs = {name: [_results(run_folder(folder, name, seed)) for seed in seeds] for name in names}
-    baseline = runs[names[0]]
 
-    def figures(name: str, reward: str) -> dict[str, Any]:
-        own = runs[name]
-        paired = name != names[0] and reward in baseline[0]["after"]
+    def arm(name: str) -> dict[str, Any]:
+        own, baseline = runs[name], [] if name == names[0] else runs[names[0]]
+        by_task = {task: _of_task(own, task) for task in own[0].get("by_task", {})}
+        return {
+            **_figures(own, baseline),
+            "by_task": {task: _figures(part, _of_task(baseline, task)) for task, part in by_task.items() if part},
+            "seconds": sum(run["seconds"] for run in own),
+        }
+
+    return {
+        "format_version": FORMAT_VERSION,
+        "folder": str(folder),
+        "baseline": names[0],
+        "seeds": list(seeds),
+        "estimators": {name: arm(name) for name in runs},
+    }
+
+
+def _of_task(runs: list[dict[str, Any]], task: str) -> list[dict[str, Any]]:
+    """Each run's results for a task, which are laid out like its whole results. Empty unless all have the task."""
+    parts = [run.get("by_task", {}).get(task) for run in runs]
+    return parts if all(parts) else []
+
+
+def _figures(own: list[dict[str, Any]], baseline: list[dict[str, Any]]) -> dict[str, Any]:
+    def figures(reward: str) -> dict[str, Any]:
+        paired = baseline and reward in baseline[0]["after"]
         return {
             **within(estimate(_means(own, reward)), *_range(own, reward)),
             "prompts": min(count(run["by_prompt"]["after"][reward]) for run in own),
@@ -31,18 +54,8 @@ def summarise_comparison(folder: Path, names: Sequence[str], seeds: Sequence[int
         }
 
     return {
-        "format_version": FORMAT_VERSION,
-        "folder": str(folder),
-        "baseline": names[0],
-        "seeds": list(seeds),
-        "estimators": {
-            name: {
-                "rewards": {reward: figures(name, reward) for reward in own[0]["after"]},
-                "length": _length([run["lengths"]["sampled"]["after"] for run in own]),
-                "seconds": sum(run["seconds"] for run in own),
-            }
-            for name, own in runs.items()
-        },
+        "rewards": {reward: figures(reward) for reward in own[0]["after"]},
+        "length": _length([run["lengths"]["sampled"]["after"] for run in own]),
     }
 
 

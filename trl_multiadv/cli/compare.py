@@ -7,6 +7,7 @@ from typing import Any
 from .. import recipe
 from .output import print_table, printable
 from .recipe_options import add_recipe_arguments, interval, run_with_flags
+from .tasks import print_compared_tasks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +59,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
                 for name, figure in figures.items()
             ],
         )
+    print_compared_tasks(summary)
     print("\nDifferences are paired by seed. One is within noise when its interval includes 0; of many")
     print(f"equal pairs, up to 1 in 20 will seem to differ. The runs are in {printable(summary['folder'])}.")
 

@@ -8,6 +8,7 @@ from typing import Any
 from .. import recipe
 from .output import print_table, printable
 from .recipe_options import add_recipe_arguments, interval, prompt_count, run_with_flags
+from .tasks import print_evaluated_tasks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,13 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="REWARD=VALUE",
         help="the score that counts as a pass, for pass@k of a reward that is not 0 or 1; may be repeated",
     )
+    parser.add_argument("--task", help="score only this task of a mixture")
     parser.epilog = (
         "Any recipe key is also a flag. --num_generations_eval sets the completions per prompt, and so the largest k."
     )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options = {"model": arguments.model, "pass_thresholds": dict(arguments.pass_threshold)}
+    options = {"model": arguments.model, "pass_thresholds": dict(arguments.pass_threshold), "task": arguments.task}
     run_with_flags(arguments, lambda keys: recipe.evaluate_recipe(arguments.config, keys, **options), _print_report)
 
 
@@ -45,6 +47,7 @@ def _print_report(report: dict[str, Any]) -> None:
         rows.append([name, interval(figure), interval(other), f"{figure['missing']:.0%}", prompts])
     headers = ["reward", "sampled [95%]", "greedy [95%]", "missing", "prompts"]
     print_table(f"{report['model']} on {title.format(**report['held_out'])}", headers, rows)
+    print_evaluated_tasks(report)
 
     if passes := {name: figure for name, figure in sampled["rewards"].items() if "pass_at" in figure}:
         rows = [

@@ -8,6 +8,7 @@ from .. import recipe
 from ..analysis.records import REPORT_FILE
 from .output import print_table, printable
 from .recipe_options import add_recipe_arguments, interval, prompt_count, run_with_flags
+from .tasks import print_trained_tasks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _print_results(results: dict[str, Any]) -> None:
     if results["held_out"]:
         _print_figures(results)
+        print_trained_tasks(results)
     print(f"\n{results['steps']} steps in {results['seconds']:.0f} s.", end=" ")
     print(f"The run is in {printable(results['settings']['output_dir'])}.")
     if (page := Path(results["settings"]["output_dir"]).expanduser() / REPORT_FILE).is_file():

@@ -83,6 +83,25 @@ def dataset_from(columns: Mapping[str, list[Any]]) -> Dataset:
     return _assemble({name: _encode(values) for name, values in columns.items()})
 
 
+def stack(datasets: Sequence[Dataset]) -> Dataset:
+    """The rows of all. A column that one lacks is empty there, and one whose type differs keeps each cell as it is."""
+    stored = [each.with_format("arrow")[:] for each in datasets]
+    columns: dict[str, tuple[pa.Array, Any]] = {}
+    for name in dict.fromkeys(name for each in datasets for name in each.column_names):
+        (kind, feature), *others = [
+            (table[name].type, each.features[name])
+            for each, table in zip(datasets, stored, strict=True)
+            if name in each.features
+        ]
+        if all(other == (kind, feature) for other in others):
+            parts = [each[name].chunks if name in each.column_names else [pa.nulls(len(each), kind)] for each in stored]
+            columns[name] = pa.chunked_array([chunk for part in parts for chunk in part], kind), feature
+        else:
+            cells = [each[name][:] if name in each.features else [None] * len(each) for each in datasets]
+            columns[name] = _as_json([cell for part in cells for cell in part])
+    return _assemble(columns)
+
+
 def row_count(size: float, rows: int) -> int:
     """`size` rows, or below 1 that share of `rows`."""
     return max(1, round(size * rows)) if 0 < size < 1 else int(size)
@@ -122,6 +141,10 @@ def _encode(values: list[Any]) -> tuple[pa.Array, Any]:
             return stored, Features.from_arrow_schema(pa.schema({"cell": stored.type}))["cell"]
     except (pa.ArrowException, OverflowError, UnicodeError):
         pass
+    return _as_json(values)
+
+
+def _as_json(values: list[Any]) -> tuple[pa.Array, Any]:
     texts = [None if value is None else json.dumps(value, default=str) for value in values]
     return pa.array(texts, pa.json_()), _ExactJson()
 

@@ -50,7 +50,8 @@ def compare_recipe(
     splits = {}
     for name, settings in arms.items():
         recipe = build_recipe(settings, base)
-        source = repr((asdict(recipe.data), settings.get("rewards"), settings.get("environment")))
+        readers = settings.get("rewards"), settings.get("environment"), recipe.args.task_column
+        source = repr((asdict(recipe.data), recipe.mixture, readers))
         if source not in loaded:
             loaded[source] = recipe.load_data()
         splits[name] = loaded[source]

@@ -1,6 +1,6 @@
 """Score a model on a recipe's held-out prompts."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +12,9 @@ from ..analysis.completions import completions_file, write_completions
 from ..analysis.evaluation import summarise
 from ..analysis.records import FORMAT_VERSION, RUN_FILE, read_record
 from ..names import suggest
+from ..trainer.held_out import Scored
 from ..trainer.saved_adapter import CONFIG_FILE, base_of, is_adapter
+from ..trainer.tasks import rows_by_task
 from ..trainer.trainer import MultiAdvTrainer
 from .files import beside
 from .hardware import is_sharded
@@ -33,10 +35,11 @@ def evaluate_recipe(
     *,
     model: str | Path | None = None,
     pass_thresholds: Mapping[str, float] | None = None,
+    task: str | None = None,
 ) -> dict[str, Any]:
     """Score `model` (a hub id, or the folder of a model, adapter, run or checkpoint), or else the recipe's own.
 
-    Without `config`, the settings are those of the run that saved `model`.
+    Without `config`, the settings are those of the run that saved `model`. `task` scores one task of a mixture alone.
     """
     folder = Path(model).expanduser() if model else None
     settings, base, warnings = (
@@ -71,6 +74,8 @@ def evaluate_recipe(
         train, held_out = recipe.load_data()
         if held_out is None:
             raise ValueError("The recipe has no held-out prompts. Set eval_size or eval_dataset_name.")
+        if task is not None:
+            held_out = _only(task, recipe, held_out)
         recipe.check_model()
         # A run may have moved since it recorded its output_dir.
         home = (overrides or {}).get("output_dir") or (settings["output_dir"] if config else folder)
@@ -78,6 +83,8 @@ def evaluate_recipe(
         with library_bars(hidden=recipe.args.disable_tqdm):
             trainer = recipe.build_trainer((train, held_out))
         scores = score_held_out(trainer, recipe, held_out, pass_thresholds, save_to=saved)
+    if task is not None:
+        scores |= scores["by_task"][task]  # Without the rewards of other tasks.
     return {
         "format_version": FORMAT_VERSION,
         "model": str(model or settings["model_name_or_path"]),
@@ -96,24 +103,44 @@ def score_held_out(
     *,
     save_to: Path | None = None,
 ) -> dict[str, Any]:
-    """Summaries of the `sampled` and the `greedy` completions. Every process must call this."""
+    """Summaries of the `sampled` and the `greedy` completions, and the same `by_task`. Every process must call this."""
     budgets = {reward.name: reward.max_tokens for reward in recipe.rewards if reward.max_tokens is not None}
-    kept = {}
 
-    def score(generations: int, greedy: bool) -> dict[str, Any]:
-        scored = trainer._score_held_out(held_out, num_generations=generations, greedy=greedy, seed=recipe.args.seed)
-        kept["greedy" if greedy else "sampled"] = scored
-        tables = scored.rewards, scored.lengths, scored.truncated
-        return summarise(scored.names, *tables, budgets=budgets, pass_thresholds=pass_thresholds)
+    def score(generations: int, greedy: bool) -> Scored:
+        return trainer._score_held_out(held_out, num_generations=generations, greedy=greedy, seed=recipe.args.seed)
 
-    scores = {
-        "sampled": score(describe_held_out(recipe, held_out)["generations"], greedy=False),
-        "greedy": score(1, greedy=True) if recipe.options.eval_greedy else None,
-    }
+    kept = {"sampled": score(describe_held_out(recipe, held_out)["generations"], greedy=False)}
+    kept |= {"greedy": score(1, greedy=True)} if recipe.options.eval_greedy else {}
     if save_to and is_main_process():
         with dispensable(str(save_to)):
             write_completions(save_to, held_out, kept)
-    return scores
+
+    def summaries(rows: list[int] | slice, others: Collection[str] = ()) -> dict[str, Any]:
+        found: dict[str, Any] = {"sampled": None, "greedy": None}
+        own = {name: budget for name, budget in budgets.items() if name not in others}
+        for decoding, scored in kept.items():
+            columns = {name: column for column, name in enumerate(scored.names) if name not in others}
+            tables = scored.rewards[rows][..., list(columns.values())], scored.lengths[rows], scored.truncated[rows]
+            found[decoding] = summarise(list(columns), *tables, budgets=own, pass_thresholds=pass_thresholds)
+        return found
+
+    by_task = {
+        task: summaries(rows, [reward.name for reward in recipe.rewards if not reward.applies_to(task)])
+        for task, rows in _tasks(recipe, held_out).items()
+    }
+    return {**summaries(slice(None)), "by_task": by_task}
+
+
+def _tasks(recipe: Recipe, held_out: Dataset) -> dict[str, list[int]]:
+    rows = rows_by_task(held_out, recipe.args.task_column) if recipe.args.task_column else {}
+    return {task: own for task, own in rows.items() if task is not None}
+
+
+def _only(task: str, recipe: Recipe, held_out: Dataset) -> Dataset:
+    if task not in (tasks := _tasks(recipe, held_out)):
+        hint = suggest(task, tasks) if tasks else "The recipe has no `mixture` or `task_column`."
+        raise ValueError(f"No held-out prompt has the task {task!r}. {hint}".strip())
+    return held_out.select(tasks[task], keep_in_memory=True)
 
 
 def describe_held_out(recipe: Recipe, held_out: Dataset) -> dict[str, Any]:

@@ -34,6 +34,10 @@ class RecipeArguments:
     environment: str | None = field(
         default=None, metadata={"help": "A class, as file.py:Class, with `reset` and methods that the model may call."}
     )
+    mixture: dict | None = field(
+        default=None,
+        metadata={"help": "Tasks by name, each with data keys, a share and the names of its own rewards."},
+    )
     eval_greedy: bool = field(
         default=True, metadata={"help": "Score greedy completions of the held-out prompts as well as sampled ones."}
     )

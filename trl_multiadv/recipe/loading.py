@@ -14,12 +14,14 @@ from trl import ModelConfig, get_peft_config, get_quantization_config
 
 from ..credentials import masked
 from ..data.loading import DataArguments, load_splits
+from ..data.mixture import Mixture
 from ..rewards.environment import has_own_reward
 from ..rewards.spec import RecipeReward, build_rewards
 from ..trainer.checks import check_setup
 from ..trainer.config import MultiAdvConfig
 from ..trainer.objectives.checks import OBJECTIVES
 from ..trainer.saved_adapter import base_of, init_kwargs_were_used, is_adapter, load_adapter
+from ..trainer.tasks import check_tasks
 from ..trainer.trainer import MultiAdvTrainer
 from .agent import Agent, build_agent
 from .files import beside, find_recipe, read_recipe
@@ -52,11 +54,21 @@ class Recipe:
     """The estimator's name, or that of a loss that takes its place."""
     adapter: Path | None = None
     """A saved adapter to go on from. `model` then names its base."""
+    mixture: Mixture | None = None
 
     def load_data(self) -> Splits:
-        columns = {column: reward.name for reward in self.rewards for column in reward.columns}
+        def columns(task: str | None = None) -> dict[str, str]:
+            own = [reward for reward in self.rewards if task is None or reward.applies_to(task)]
+            return {column: reward.name for reward in own for column in reward.columns}
+
         with self.args.main_process_first(desc="loading the data"):
-            train, held_out = load_splits(self.data, required_columns=columns, base=self.base)
+            if self.mixture:
+                train, held_out = self.mixture.load({task: columns(task) for task in self.mixture.parts}, self.base)
+            else:
+                train, held_out = load_splits(self.data, required_columns=columns(), base=self.base)
+        options = check_setup(self.args, [reward.name for reward in self.rewards]).options
+        check_tasks(options.task_column, options.task_shares, train)
+        check_tasks(options.task_column, None, held_out)
         if self._evaluates and held_out is None:
             raise ValueError("eval_strategy and eval_on_start need held-out prompts. Set eval_size.")
         for rows in filter(None, (train, held_out)):
@@ -124,12 +136,15 @@ def overlay(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[s
 
 def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
     os.environ.update({str(name): str(value) for name, value in (settings.get("env") or {}).items()})
-    agent = build_agent(settings, base)
+    mixture = Mixture.parse(settings) if settings.get("mixture") else None
+    of_mixture = mixture.config(settings.get("task_shares")) if mixture else {}
+    agent = build_agent({**settings, **of_mixture}, base)
+    replaced = {"rewards": has_own_reward(agent.kind), "dataset_name": mixture is not None}
     for key, example in _REQUIRED.items():
-        if not settings.get(key) and not (key == "rewards" and has_own_reward(agent.kind)):
+        if not settings.get(key) and not replaced.get(key):
             raise ValueError(f"The recipe needs {key!r}: {example}.")
 
-    rewards = build_rewards(settings.get("rewards"), base, agent.kind)
+    rewards = build_rewards(settings.get("rewards"), base, agent.kind, mixture.rewards if mixture else None)
     name = beside(base, settings["model_name_or_path"])
     adapter = Path(name) if is_adapter(name) else None
     if adapter and settings.get("use_peft") is False:
@@ -140,7 +155,7 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
     source, _, function = (values.get("estimator") or "").rpartition(":")
     if source.endswith(".py"):
         values["estimator"] = f"{beside(base, source)}:{function}"
-    values |= _reward_settings(values, rewards)
+    values |= _reward_settings(values, rewards) | of_mixture
 
     model = build_section(ModelConfig, values)
     if (model.load_in_4bit or model.load_in_8bit) and not model.use_peft:
@@ -163,7 +178,7 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
         scales[:] = [scale or "group" for scale in setup.estimator.keywords.get("scale", scales)]
     method = args.loss_type if args.loss_type in OBJECTIVES else setup.estimator.name
     options, data = build_section(RecipeArguments, values), build_section(DataArguments, values)
-    return Recipe(dict(settings), base, options, data, model, args, rewards, agent, method, adapter)
+    return Recipe(dict(settings), base, options, data, model, args, rewards, agent, method, adapter, mixture)
 
 
 def _reward_settings(settings: Mapping[str, Any], rewards: list[RecipeReward]) -> dict[str, Any]:

@@ -17,7 +17,15 @@ _INCIDENTAL = {"output_dir", "resume_from_checkpoint", "disable_tqdm", "log_leve
 # A run file without `withheld` left out keys of these names at any depth, and did not say so.
 _ONCE_DROPPED = re.compile(r"^env$|^headers$|(^|_)(api_key|hub_token|password|secret)$")
 _DATA = ("dataset_name", "eval_dataset_name")
-_PROMPTS = (*_DATA, "task_kwargs", "prompt_template", "system_prompt", "chat_template_kwargs", "generation_kwargs")
+_PROMPTS = (
+    *_DATA,
+    "mixture",
+    "task_kwargs",
+    "prompt_template",
+    "system_prompt",
+    "chat_template_kwargs",
+    "generation_kwargs",
+)
 _REMEDY = "Give the recipe with --config."
 
 
@@ -134,8 +142,10 @@ def _digests(settings: Mapping[str, Any], base: Path) -> dict[str, str]:
     """The SHA-256 of each file that the data keys, the rewards, the tools and the environment name."""
     entries = [entry.values() if isinstance(entry, Mapping) else [entry] for entry in settings.get("rewards") or []]
     entries += [settings.get("tools") or [], [settings.get("environment")]]
+    parts = [settings, *(settings.get("mixture") or {}).values()]
+    data = [part.get(key) for part in parts if isinstance(part, Mapping) for key in _DATA]
     digests = {}
-    for name in [*map(settings.get, _DATA), *(value for entry in entries for value in entry)]:
+    for name in [*data, *(value for entry in entries for value in entry)]:
         if isinstance(name, str) and os.path.isfile(path := beside(base, name := re.sub(r"(?<=\.py):\w+$", "", name))):
             with open(path, "rb") as file:
                 digests[name] = hashlib.file_digest(file, "sha256").hexdigest()

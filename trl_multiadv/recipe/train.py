@@ -34,8 +34,10 @@ _SCORING_KEYS = {item.name for item in fields(DataArguments)} | {
     "max_completion_length",
     "max_tool_calling_iterations",
     "min_p",
+    "mixture",
     "repetition_penalty",
     "rewards",
+    "task_column",
     "temperature",
     "tools",
     "top_k",
@@ -174,17 +176,22 @@ def _scoring_settings(record: dict[str, Any]) -> dict[str, Any]:
 
 def _figures(record: dict[str, Any], after: dict[str, Any] | None) -> dict[str, Any]:
     before = record["before"]
+    comparable = bool(before and after) and not changes(before["settings"], _scoring_settings(record))
+    earlier, later = ((scores or {}).get("by_task", {}) for scores in (before, after))
+    by_task = {task: _before_and_after(earlier.get(task), scores, comparable) for task, scores in later.items()}
+    return {**_before_and_after(before, after, comparable), "by_task": by_task}
 
+
+def _before_and_after(before: dict[str, Any] | None, after: dict[str, Any] | None, comparable: bool) -> dict[str, Any]:
     def both(decoding: str, part: str) -> dict[str, Any]:
         moments = {"before": before, "after": after}
         return {when: scores[decoding][part] if scores and scores[decoding] else {} for when, scores in moments.items()}
 
     by_prompt = both("sampled", "by_prompt")
-    comparable = bool(before and after) and not changes(before["settings"], _scoring_settings(record))
     same_prompts = len({len(means) for table in by_prompt.values() for means in table.values()}) == 1
     return {
         **both("sampled", "rewards"),
-        "gain": gains(by_prompt, both("sampled", "rewards")) if comparable and same_prompts else {},
+        "gain": gains(by_prompt, both("sampled", "rewards")) if comparable and before and same_prompts else {},
         "greedy": both("greedy", "rewards"),
         "lengths": {"sampled": both("sampled", "length"), "greedy": both("greedy", "length")},
         "by_prompt": by_prompt,

@@ -15,6 +15,7 @@ from .. import rewards
 from ..names import import_callable, suggest
 from ..validation import Number, Options, Text, checked, refuse_unknown
 from .base import TRL_ARGUMENTS, Reward, make_reward
+from .by_task import TaskRewards, Tasks, for_tasks
 from .environment import has_own_reward, own_reward
 from .only_if import only_if
 from .per_turn import per_turn
@@ -64,9 +65,17 @@ class RecipeReward:
     noise: Any = None
     reads_environments: bool = False
     """It can score only completions that were made in an environment."""
+    tasks: Tasks | None = None
+    """The tasks of a mixture that it applies to; None for all."""
+    grader: Grader | None = None
+
+    def applies_to(self, task: str) -> bool:
+        return self.tasks is None or task in self.tasks
 
 
-def build_rewards(entries: Any, base: Path | None = None, environment: type | None = None) -> list[RecipeReward]:
+def build_rewards(
+    entries: Any, base: Path | None = None, environment: type | None = None, tasks: TaskRewards | None = None
+) -> list[RecipeReward]:
     """Build the rewards in the recipe's order. A relative `file.py` is sought here, then in `base`.
 
     The own reward of the class `environment` comes last, unless an entry uses it.
@@ -97,6 +106,8 @@ def build_rewards(entries: Any, base: Path | None = None, environment: type | No
         except ValueError as error:
             raise ValueError(f"Reward {position}{f' ({label})' if label else ''}: {error}".strip()) from error
         built[reward.name] = reward
+    if tasks:
+        _apply_tasks(built, tasks, {name: gate for name, (gate, _) in gates.items()})
     _apply_gates(built, gates)
     return list(built.values())
 
@@ -123,8 +134,9 @@ def _parse(given: Mapping[str, Any], base: Path | None) -> _Entry:
 def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: type | None) -> RecipeReward:
     use, given = entry.use, dict(entry.model_extra or {})
     func: RewardFunc | str
-    if entry.score:
-        func = _grader(use, given, base, graders).reward(entry.score)
+    grader = _grader(use, given, base, graders) if entry.score else None
+    if grader and entry.score:
+        func = grader.reward(entry.score)
     elif ":" in use:
         func = _own_reward(import_callable(use, base), given)
     elif use == "environment":
@@ -154,7 +166,7 @@ def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: typ
     if isinstance(func, str):
         return reward
     needs = _required(import_callable(use, base) if entry.score else func)
-    reward = replace(_with_function(reward, func), reads_environments="environments" in needs)
+    reward = replace(_with_function(reward, func), reads_environments="environments" in needs, grader=grader)
     if reward.reads_environments and environment is None:
         raise ValueError("The function takes `environments`, and the recipe has no `environment`.")
     return _with_function(reward, per_turn(reward.func)) if entry.per == "turn" and callable(reward.func) else reward
@@ -215,6 +227,21 @@ def _required(func: Callable[..., Any]) -> list[str]:
 
 def _takes_any(func: Callable[..., Any]) -> bool:
     return any(parameter.kind is parameter.VAR_KEYWORD for parameter in inspect.signature(func).parameters.values())
+
+
+def _apply_tasks(built: dict[str, RecipeReward], mixture: TaskRewards, gates: Mapping[str, str]) -> None:
+    tasks = mixture.resolve(built, gates)
+    for grader in dict.fromkeys(reward.grader for reward in built.values() if reward.grader):
+        # One call covers the rows of all its scores, and each score then keeps its own.
+        covered = Tasks().union(*(tasks[name] for name, reward in built.items() if reward.grader is grader))
+        grader.grades = for_tasks(grader.grades, mixture.column, covered)
+    for name, reward in built.items():
+        if len(tasks[name]) == len(mixture.named):
+            continue
+        if not isinstance(reward.func, Reward):
+            raise ValueError(f"TRL runs the reward model {name!r} itself, on every row, so no task can name it alone.")
+        kept = for_tasks(reward.func, mixture.column, tasks[name], whole_batch=reward.grader is not None)
+        built[name] = replace(_with_function(reward, kept), tasks=tasks[name])
 
 
 def _apply_gates(built: dict[str, RecipeReward], gates: Mapping[str, tuple[str, float]]) -> None:

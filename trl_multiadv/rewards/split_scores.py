@@ -36,10 +36,11 @@ class Grader:
 
     def __init__(self, grade: RewardFunc) -> None:
         memo = memo_of(grade)
-        self.grades: RewardFunc = partial(_grades_async if memo.is_async else _grades, memo)
-        self.names: list[str] = []
         self._label, self._is_async = name_of(grade), memo.is_async
         self._columns = grade.columns if isinstance(grade, Reward) else ()
+        grades = partial(_grades_async if memo.is_async else _grades, memo)
+        self.grades = make_reward(self._label, grades, reads_text=False)
+        self.names: list[str] = []
         self._seen: set[object] = set()
         self._saw_the_start = False
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Annotated, TypeVar
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from torch import nn
 from trl import GRPOConfig
 
@@ -14,12 +14,13 @@ from ..estimators.noise import Noise, check_noise_takes_effect
 from ..estimators.registry import Estimator, resolve_estimator
 from ..names import suggest
 from ..rewards.sharing import is_per_turn, name_of
-from ..validation import Count, Number, Options
+from ..validation import Count, Number, Options, Text
 from ..weights.schedules import Schedule, parse_schedule
 from .config import MultiAdvConfig
 from .environments import check_weight_count, own_reward_names
 from .objectives.checks import OBJECTIVES, check_objective
 from .reward_guard import unique_names
+from .tasks import check_tasks
 from .turns import check_loss_takes_turns
 
 T = TypeVar("T")
@@ -36,6 +37,8 @@ class OwnOptions(Options):
     dynamic_sampling_rounds: Count
     reward_schedules: dict[str, object] | None
     reward_noise: dict[str, object] | None
+    task_column: Text | None
+    task_shares: dict[Annotated[str, BeforeValidator(str)], Annotated[Number, Field(ge=0)]] | None
     pacs_beta: Annotated[Number, Field(gt=0)]
 
 
@@ -71,6 +74,7 @@ def check_before_loading(
         raise ValueError("dynamic_sampling draws new prompts by index, which a streaming dataset does not allow.")
     if options.dynamic_sampling and {"image", "images"} & set(getattr(dataset, "column_names", ())):
         raise ValueError("dynamic_sampling cannot merge batches that contain images.")
+    check_tasks(options.task_column, options.task_shares, dataset)
     setup_for = lru_cache(partial(_check_names, options, estimator, _per_turn(functions, args)))
     plain = [name_of(each) for each in functions if callable(each) and not isinstance(each, nn.Module)]
     if own is not None and len(plain) == len(functions):  # Otherwise TRL has yet to name some rewards.
@@ -96,6 +100,9 @@ def _check_config(args: GRPOConfig | None, choice: object) -> tuple[OwnOptions, 
     options = OwnOptions.parse({name: given(name) for name in OwnOptions.model_fields})
     if options.dynamic_sampling_reward is not None and not options.dynamic_sampling:
         raise ValueError("`dynamic_sampling_reward` has no effect without dynamic_sampling=True.")
+    check_tasks(options.task_column, options.task_shares, None)
+    if options.task_column and args and args.remove_unused_columns:
+        raise ValueError("remove_unused_columns=True would remove the column that `task_column` names.")
     choice = given("estimator") if choice is None else choice
     if args is not None:
         _refuse_trl_aggregation(args)

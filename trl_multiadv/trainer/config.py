@@ -30,7 +30,13 @@ class MultiAdvConfig(BaseConfig):
     """Every option of `GRPOConfig`, and those below. `loss_type` also takes "pacs" and "rover"."""
 
     # On the command line, these are given as JSON.
-    _VALID_DICT_FIELDS = [*GRPOConfig._VALID_DICT_FIELDS, "estimator_kwargs", "reward_schedules", "reward_noise"]  # noqa: RUF012
+    _VALID_DICT_FIELDS = [  # noqa: RUF012
+        *GRPOConfig._VALID_DICT_FIELDS,
+        "estimator_kwargs",
+        "reward_schedules",
+        "reward_noise",
+        "task_shares",
+    ]
 
     estimator: str = field(
         default=DEFAULT_ESTIMATOR,
@@ -66,6 +72,12 @@ class MultiAdvConfig(BaseConfig):
     reward_noise: dict | str | None = field(
         default=None,
         metadata={"help": "By reward name, a verifier's false_positive_rate, false_negative_rate and correction."},
+    )
+    task_column: str | None = field(
+        default=None, metadata={"help": "The column with each row's task. Rewards and length are also logged by task."}
+    )
+    task_shares: dict | str | None = field(
+        default=None, metadata={"help": "By task, its relative share of the prompts, whatever its number of rows."}
     )
     pacs_beta: float = field(default=1.0, metadata={"help": "The scale of the log-ratio score in loss_type='pacs'."})
 

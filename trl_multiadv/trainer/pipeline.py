@@ -25,7 +25,7 @@ class Pipeline:
     def __init__(self, trl: TRL, setup: Setup, fast: FastPath) -> None:
         self._trl = trl
         self.record = Record(trl, setup)
-        self.generation = Generation(trl, setup.per_turn)
+        self.generation = Generation(trl, setup.per_turn, setup.options.task_column)
         self.evaluation = Evaluation(trl, self.generation)
         sampling = DynamicSampling(trl, setup, self.generation, self.record.warn)
         schedules = WeightSchedules(setup.schedules, setup.names)

@@ -15,12 +15,14 @@ from .checks import Setup
 from .metrics import MetricWindow
 from .rollout import Rollout
 from .stages import ByTurn
+from .tasks import TaskWindow
 
 
 class Record:
     def __init__(self, trl: TRL, setup: Setup) -> None:
         self._trl, self._setup = trl, setup
         self._windows = {"train": MetricWindow(setup.names), "eval": MetricWindow(setup.names)}
+        self._tasks = {"train": TaskWindow(setup.names), "eval": TaskWindow(setup.names)}
         self.warnings = WarningLog(trl.args.output_dir, trl.accelerator.is_main_process)
         self.advisor = Advisor(setup.names, setup.estimator)
         self.batches = 0
@@ -41,6 +43,7 @@ class Record:
         padding = len(rollout.batch["advantages"]) * trl.accelerator.num_processes - len(advantages)
         replace_last(trl.table["advantages"], advantages + [0.0] * padding)
         self._windows[trl.mode].add(sampled, explanation, weights, by_turn)
+        self._tasks[trl.mode].add(rollout, sampled)
         if not trl.training:
             return
         self.warnings.step = trl.state.global_step + 1
@@ -56,7 +59,8 @@ class Record:
     def flush(self) -> None:
         """Hand the figures since the last log to TRL, in place of its own."""
         mode = self._trl.mode
-        self._trl.metrics[mode].update({name: [value] for name, value in self._windows[mode].flush().items()})
+        figures = self._windows[mode].flush() | self._tasks[mode].flush()
+        self._trl.metrics[mode].update({name: [value] for name, value in figures.items()})
 
     def rewind(self, step: int, batches: int) -> None:
         """Go back to where training is about to go on from."""
@@ -82,6 +86,8 @@ class Record:
 
         for index, advantages in enumerate(_short(explanation.advantages)):
             group: dict[str, object] = {"step": trl.state.global_step + 1, "batch": self.batches, "group": index}
+            if rollout.tasks:
+                group["task"] = rollout.tasks[index * size]
             group |= shared | {key: dict(zip(names, values[index], strict=True)) for key, values in per_reward.items()}
             group |= {"advantages": advantages, "lengths": rollout.lengths.view(count, size)[index].tolist()}
             if self._setup.options.log_reward_text:

@@ -122,6 +122,7 @@ class Resume:
             "estimator_kwargs": options.estimator_kwargs or {},
             "reward_schedules": options.reward_schedules,
             "reward_noise": options.reward_noise,
+            "task_shares": options.task_shares,
             "dynamic_sampling": options.dynamic_sampling,
             "loss": {"loss_type": args.loss_type, "kl": args.beta != 0},
             "batching": {

@@ -1,5 +1,6 @@
 """One batch of scored completions: what flows through the stages."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
@@ -39,6 +40,7 @@ class Rollout:
     rows: slice  # Where this rank's rows lie among all completions. Any beyond the last one are padding.
     # If a reward is given per turn, a matrix [turns, rewards] for each completion. Its row in `rewards` has the sums.
     turn_rewards: list[Tensor] = field(default_factory=list)
+    tasks: Sequence[str | None] = ()  # Each completion's, if there is a task_column.
 
     @property
     def grouped_rewards(self) -> Tensor:

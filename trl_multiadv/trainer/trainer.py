@@ -23,6 +23,7 @@ from .resume import Resume
 from .reward_guard import unique_names
 from .safe_config import made_safe
 from .saved_adapter import with_adapter_loaded
+from .sources.shares import with_shares
 
 
 class MultiAdvTrainer(GRPOTrainer):
@@ -58,7 +59,7 @@ class MultiAdvTrainer(GRPOTrainer):
         trl = self._trl = TRL(self, MultiAdvTrainer)
         weigh_own_rewards(trl, environment, count)
         trl.reward_names = unique_names(trl.reward_names)
-        setup = setup_for(tuple(trl.reward_names))
+        setup = self._setup = setup_for(tuple(trl.reward_names))
         self._fast = FastPath(trl)
         self._pipeline = Pipeline(trl, setup, self._fast)
         self._held_out = HeldOut(trl, self._pipeline.generation)
@@ -157,7 +158,8 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
-        self._resume.skip_epochs(sampler := super()._get_train_sampler(*args, **kwargs))
+        sampler: Any = super()._get_train_sampler(*args, **kwargs)
+        self._resume.skip_epochs(sampler := with_shares(sampler, self._trl, self._setup))
         return sampler
 
     @override

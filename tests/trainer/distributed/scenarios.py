@@ -61,6 +61,12 @@ def resume(model, folder, rank, **options):
     return summary(whole) | {"whole": weights_of(whole), "resumed": weights_of(resumed)}
 
 
+def shares(model, folder, rank, **options):
+    dataset = prompts(12).add_column("source", ["small"] * 2 + ["large"] * 10)
+    options |= {"task_column": "source", "task_shares": {"small": 2, "large": 1}, "log_reward_text": True}
+    return resume(model, folder, rank, rewards=(rare, low), dataset=dataset, **options)
+
+
 def objective(model, folder, rank, loss_type):
     return summary(trained(model, folder, (low,), trainer=Recorder, loss_type=loss_type, max_steps=1))
 
@@ -97,6 +103,8 @@ if __name__ == "__main__":
         "turns": (turns, {}),
         "metric": (one_sided_metric, {}),
         "resume": (resume, {}),
+        "shares": (shares, {"max_steps": 15}),
+        "dynamic_shares": (shares, dynamic),
         "dynamic": (resume, {"rewards": (rare, low), "dataset": prompts(), **dynamic}),
     }
     results = {name: run(model, root / name, rank, **options) for name, (run, options) in scenarios.items()}

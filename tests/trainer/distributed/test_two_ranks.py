@@ -95,7 +95,7 @@ def test_a_failure_on_one_rank_stops_both(ranks, kind, words):
     assert [f"Reward 'fragile' {words}" in message for message in ranks[kind]] == [True, True]
 
 
-@pytest.mark.parametrize("name", ["resume", "dynamic"])
+@pytest.mark.parametrize("name", ["resume", "dynamic", "shares", "dynamic_shares"])
 def test_resuming_in_the_middle_of_a_batch_is_exact(ranks, tiny_model, name):
     first, second = ranks[name]
     assert all(torch.equal(first["whole"], other) for other in (first["resumed"], second["whole"], second["resumed"]))
@@ -109,6 +109,17 @@ def test_dynamic_sampling_and_the_curriculum_agree_across_ranks(ranks):
         assert (rewards[..., 0].std(1) > 0).all()
         assert torch.equal(advantages, compute_advantages(rewards, "gdpo", [1, weight]).flatten())
     assert max(entry.get("dynamic_sampling/rounds", 0) for entry in ranks["dynamic"][0]["logs"]) > 1
+
+
+@pytest.mark.parametrize("name", ["shares", "dynamic_shares"])
+def test_every_batch_keeps_the_tasks_shares_across_ranks(ranks, folder, name):
+    groups = list(read_groups(folder / name))
+    assert len(groups) == 3 * len(ranks[name][0]["batches"]) >= 9
+    for at in range(0, len(groups), 3):
+        assert sorted(group["task"] for group in groups[at : at + 3]) == ["large", "small", "small"]
+    assert all((group["task"] == "small") == (group["prompt"] in ("q0", "q1?")) for group in groups)
+    first, second = ([entry.get("tasks/small/low") for entry in result["logs"]] for result in ranks[name])
+    assert first == second and first[0] > 0
 
 
 def test_pacs_gets_its_own_ranks_labels(ranks):

@@ -80,7 +80,7 @@ def _progress(run: Run, title: str, curve: Curve, before: Json | None, after: Js
 def _curve(run: Run, curve: Curve) -> tuple[np.ndarray, np.ndarray]:
     key = _METRICS[curve.figure].format(curve.reward)
     if curve.task is not None:
-        key = f"tasks/{curve.task}/{curve.reward or 'length'}"
+        key = f"tasks/{curve.task}/{curve.reward or 'completions/mean_length'}"
     # Dynamic sampling logs only the groups that it keeps, and their means are not the model's.
     filtered = curve.figure in ("mean", "length") and any("dynamic_sampling/rounds" in each for each in run.history)
     if curve in run.log.parts and not filtered:

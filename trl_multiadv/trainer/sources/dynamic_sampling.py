@@ -1,10 +1,11 @@
 """DAPO's dynamic sampling (arXiv 2503.14476): replace groups that carry no signal with groups of new prompts."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import cast
+from itertools import compress, islice
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,21 +19,31 @@ from ..checks import Setup
 from ..record import last, replace_last
 from ..rollout import Batch, Inputs, Rollout, tensors, written
 from .generation import Generation
+from .shares import TaskRows, in_turn
+
+_ANY_TASK = ""
 
 
 class DynamicSampling:
-    """Every rank sees the same gathered rewards and the same order of prompts, so all make the same choices."""
+    """Every rank sees the same gathered rewards and the same order of prompts, so all make the same choices.
+
+    With `task_shares`, a group is replaced only by one of its own task, or the easiest to vary would take over.
+    """
 
     def __init__(self, trl: TRL, setup: Setup, generation: Generation, warn: Callable[[str], None]) -> None:
         self._trl, self._generation, self._warn = trl, generation, warn
         self._reward, self._limit = setup.sampling_reward, setup.options.dynamic_sampling_rounds
-        self._drawn = 0
+        self._column = setup.options.task_column if setup.options.task_shares else None
+        self._task_rows: TaskRows | None = None
+        self._drawn = Counter[str]()
 
-    def state_dict(self) -> dict[str, int]:
-        return {"drawn": self._drawn}
+    def state_dict(self) -> dict[str, Any]:
+        by_task = {task: count for task, count in self._drawn.items() if task != _ANY_TASK}
+        return {"drawn": self._drawn[_ANY_TASK]} | ({"drawn_by_task": by_task} if by_task else {})
 
-    def load_state_dict(self, state: Mapping[str, int]) -> None:
-        self._drawn = state.get("drawn", 0)
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._drawn = Counter({_ANY_TASK: state.get("drawn", 0), **state.get("drawn_by_task", {})})
+        self._task_rows = None
 
     def rollouts(self, inputs: Inputs, weights: Tensor) -> tuple[Rollout, list[Rollout]]:
         trl = self._trl
@@ -40,27 +51,31 @@ class DynamicSampling:
         wanted = total // trl.num_generations
         tried = set(gather_object([repr(row.get("prompt")) for row in inputs]))
         rounds, tables, signal = [], [], torch.zeros(0, dtype=torch.bool)
+        tasks: list[str] = []
         while True:
             rounds.append(self._generation.roll_out(inputs))
             tables.append({key: last(column, total) for key, column in _columns(trl.table).items()})
             signal = torch.cat([signal, self._has_signal(rounds[-1], weights)])
-            if signal.sum() >= wanted or len(rounds) >= self._limit:
+            tasks += map(str, rounds[-1].tasks[:: trl.num_generations]) if self._column else [_ANY_TASK] * wanted
+            lacking = Counter(tasks[:wanted]) - Counter(compress(tasks, signal.tolist()))
+            if not lacking or len(rounds) >= self._limit:
                 break
-            rows = [row for row in self._draw(wanted, tried) for _ in range(trl.num_generations)]
+            drawn = self._draw(list(islice(in_turn(lacking), wanted)), tried)
+            rows = [row for row in drawn for _ in range(trl.num_generations)]
             inputs = [dict(row) for row in rows[trl.own_rows(total)]]
 
         metrics = trl.metrics["train"]
         metrics["dynamic_sampling/rounds"].append(len(rounds))
         metrics["dynamic_sampling/frac_groups_with_signal"].append(signal.double().mean().item())
-        metrics["dynamic_sampling/frac_batch_filled"].append(min(int(signal.sum()) / wanted, 1.0))
-        if signal.sum() < wanted:
+        metrics["dynamic_sampling/frac_batch_filled"].append((wanted - lacking.total()) / wanted)
+        if lacking:
             self._warn(
                 f"Dynamic sampling did not fill the batch in {self._limit} rounds, so groups with no signal fill the "
                 "rest. dynamic_sampling/frac_batch_filled shows how often. The prompts may be too easy or too hard."
             )
         if len(rounds) == 1:
             return rounds[0], rounds
-        groups = (~signal).argsort(stable=True)[:wanted]
+        groups = _fill(Counter(tasks[:wanted]), tasks, signal)
         chosen = torch.arange(total * len(rounds)).view(-1, trl.num_generations)[groups].flatten()
         # TRL's table of completions holds the last round. It must show the batch that is trained on.
         for key, column in _columns(trl.table).items():
@@ -70,17 +85,19 @@ class DynamicSampling:
 
     def _has_signal(self, rollout: Rollout, weights: Tensor) -> Tensor:
         varies = Moments(rollout.grouped_returns.movedim(2, 0).double(), GROUP, ddof=1).varies.any(0)[:, 0]
-        return (varies & (weights != 0)).any(-1) if self._reward is None else varies[:, self._reward]
+        in_any = (varies & (weights != 0)).any(-1)
+        if self._reward is None:
+            return in_any
+        # A task that the chosen reward does not apply to could never fill its share.
+        exempt = rollout.grouped_rewards[..., self._reward].isnan().all(1) & bool(self._column)
+        return torch.where(exempt, in_any, varies[:, self._reward])
 
-    def _draw(self, count: int, tried: set[str]) -> Inputs:
+    def _draw(self, tasks: list[str], tried: set[str]) -> Inputs:
         """The next prompts of a shuffled order of our own, which leaves the data loader's position alone."""
-        dataset, seed = self._trl.train_dataset, self._trl.args.seed
         rows: Inputs = []
-        skips_left = len(tried) + count  # A dataset with too few distinct prompts has to repeat them.
-        while len(rows) < count:
-            cycle, position = divmod(self._drawn, len(dataset))
-            self._drawn += 1
-            row: dict[str, object] = dataset[int(_order(seed, cycle, len(dataset))[position])]
+        skips_left = len(tried) + len(tasks)  # A dataset with too few distinct prompts has to repeat them.
+        while len(rows) < len(tasks):
+            row: dict[str, object] = self._trl.train_dataset[self._next(tasks[len(rows)])]
             prompt = repr(row.get("prompt"))
             if prompt in tried and skips_left:
                 skips_left -= 1
@@ -88,6 +105,14 @@ class DynamicSampling:
                 tried.add(prompt)
                 rows.append(row)
         return rows
+
+    def _next(self, task: str) -> int:
+        drawn, size = self._drawn[task], len(self._trl.train_dataset)
+        self._drawn[task] += 1
+        if self._column is None:
+            return int(_order(self._trl.args.seed, drawn // size, size)[drawn % size])
+        self._task_rows = self._task_rows or TaskRows(self._trl, self._column, stream=1)
+        return self._task_rows.row(task, drawn)
 
     def _merge(self, rounds: list[Rollout], chosen: Tensor) -> Rollout:
         """Deal the chosen rows of all rounds and ranks out to the ranks again."""
@@ -110,7 +135,19 @@ class DynamicSampling:
         rewards, lengths, truncated = (torch.cat(column)[chosen] for column in scores)
         tables = [table for each in rounds for table in each.turn_rewards]
         first = replace(first, turn_rewards=[tables[row] for row in chosen.tolist()] if tables else [])
+        tasks = [task for each in rounds for task in each.tasks]
+        first = replace(first, tasks=[tasks[row] for row in chosen.tolist()] if tasks else ())
         return replace(first, batch=batch, rewards=rewards, lengths=lengths, truncated=truncated)
+
+
+def _fill(places: Counter[str], tasks: list[str], signal: Tensor) -> list[int]:
+    """The groups that take each task's places, those with signal first."""
+    groups = []
+    for group in (~signal).argsort(stable=True).tolist():
+        places[tasks[group]] -= 1
+        if places[tasks[group]] >= 0:
+            groups.append(group)
+    return groups
 
 
 @lru_cache(maxsize=1)

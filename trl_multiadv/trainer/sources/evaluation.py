@@ -57,7 +57,7 @@ class Evaluation:
         self._tokens.append(int(batch["num_items_in_batch"]))
         rewards, lengths, truncated = rollout.rewards[:real], rollout.lengths[:real], rollout.truncated[:real]
         rollout = replace(rollout, rewards=rewards, lengths=lengths, truncated=truncated)
-        rollout = replace(rollout, turn_rewards=rollout.turn_rewards[:real])
+        rollout = replace(rollout, turn_rewards=rollout.turn_rewards[:real], tasks=rollout.tasks[:real])
         return rollout, [rollout]
 
     def weigh_by_tokens(self) -> None:

@@ -13,12 +13,13 @@ from ..reward_guard import guarded_rewards
 from ..rollout import Inputs, Rollout
 from ..row_tools import RowTools
 from ..tags import with_tags
+from ..tasks import gather_tasks
 from ..turns import count_turns, gather_turns
 
 
 class Generation:
-    def __init__(self, trl: TRL, per_turn: Sequence[str]) -> None:
-        self._trl = trl
+    def __init__(self, trl: TRL, per_turn: Sequence[str], task_column: str | None) -> None:
+        self._trl, self._task_column = trl, task_column
         self.row_tools = RowTools(trl)
         self._prompts: list[list[int]] = []
         self._returned: dict[str, list[object]] = {name: [] for name in per_turn}
@@ -39,8 +40,8 @@ class Generation:
             raise moved("completions were made without _generate, or scored without _calculate_rewards")
         counts: list[int] = lengths[:, 2].tolist()
         turns = gather_turns(self._returned, trl.reward_names, rewards, counts) if self._returned else []
-        rows = trl.own_rows(len(rewards))
-        return Rollout(batch, rewards, lengths[:, 0], lengths[:, 1].bool(), size, rows, turn_rewards=turns)
+        rows, tasks = trl.own_rows(len(rewards)), gather_tasks(inputs, self._task_column)
+        return Rollout(batch, rewards, lengths[:, 0], lengths[:, 1].bool(), size, rows, turn_rewards=turns, tasks=tasks)
 
     def measure(
         self, prompts: list[list[int]], completions: list[list[int]], tool_masks: list[list[int]] | None
