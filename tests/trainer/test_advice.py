@@ -9,8 +9,8 @@ from trl_multiadv.trainer.advice import Advisor
 LOPSIDED = [[[0, 10], [1, 90], [1, 40], [0, 60]]]
 
 
-def warnings_by_batch(estimator, batches, weights=(1.0, 1.0)):
-    advisor, weights = Advisor(["correct", "score"], resolve_estimator(estimator)), torch.tensor(weights)
+def warnings_by_batch(estimator, batches, weights=(1.0, 1.0), mixed=False):
+    advisor, weights = Advisor(["correct", "score"], resolve_estimator(estimator), mixed), torch.tensor(weights)
     due = [advisor.observe(explain_advantages(batch, estimator, weights), weights) for batch in batches]
     return [(number, warning) for number, warnings in enumerate(due, start=1) for warning in warnings]
 
@@ -28,6 +28,14 @@ def test_lasting_trouble_gets_one_warning(estimator, batch, when, words):
     [(number, warning)] = warnings_by_batch(estimator, [batch] * 45)
     assert number == when
     assert words in warning
+
+
+def test_in_a_mixture_only_batches_with_the_rewards_task_are_evidence():
+    varied, constant, absent = ([[[first, 1], [second, 2]]] for first, second in ((0, 1), (1, 1), (None, None)))
+    assert not warnings_by_batch("gdpo", [varied] + [absent] * 30, mixed=True)
+    [(number, warning)] = warnings_by_batch("gdpo", [constant, absent] * 25, mixed=True)
+    assert number == 39
+    assert "it is constant" in warning
 
 
 def test_healthy_runs_get_none():

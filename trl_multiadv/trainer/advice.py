@@ -29,10 +29,11 @@ def small_batch_warning(estimator: Estimator, prompts: int) -> str | None:
 
 
 class Advisor:
-    def __init__(self, names: Sequence[str], estimator: Estimator) -> None:
-        self._names, self._estimator = names, estimator
+    def __init__(self, names: Sequence[str], estimator: Estimator, mixed: bool = False) -> None:
+        self._names, self._estimator, self._mixed = names, estimator, mixed
         self._streaks: dict[str, int] = {}
         self._said: list[str] = []
+        self._scored: set[str] = set()
         self._collapse = Collapse(names)
 
     def observe(self, explanation: Explanation, weights: Tensor, completions: Sequence[object] = ()) -> list[str]:
@@ -50,10 +51,12 @@ class Advisor:
         return due
 
     def state_dict(self) -> dict[str, Any]:
-        return {"streaks": self._streaks, "said": self._said, "collapse": self._collapse.state_dict()}
+        own = {"streaks": self._streaks, "said": self._said, "scored": sorted(self._scored)}
+        return own | {"collapse": self._collapse.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._streaks, self._said = state.get("streaks", {}), state.get("said", [])
+        self._scored = set(state.get("scored", []))
         self._collapse.load_state_dict(state.get("collapse", {}))
 
     def _silence(self, explanation: Explanation, group: Moments, weights: Tensor) -> Iterator[Finding]:
@@ -62,6 +65,10 @@ class Advisor:
             signal |= (explanation.contributions != 0).any(0).any(0)
         for column, name in enumerate(self._names):
             mean = explanation.rewards[..., column].nanmean()
+            if not mean.isnan():
+                self._scored.add(name)
+            elif name in self._scored and self._mixed:
+                continue  # The batch has no row of this reward's task, so it is no evidence.
             state = (
                 "it is always missing" if mean.isnan() else f"it is constant within every group, at about {mean:.3g}"
             )

@@ -24,7 +24,7 @@ class Record:
         self._windows = {"train": MetricWindow(setup.names), "eval": MetricWindow(setup.names)}
         self._tasks = {"train": TaskWindow(setup.names), "eval": TaskWindow(setup.names)}
         self.warnings = WarningLog(trl.args.output_dir, trl.accelerator.is_main_process)
-        self.advisor = Advisor(setup.names, setup.estimator)
+        self.advisor = Advisor(setup.names, setup.estimator, mixed=setup.options.task_column is not None)
         self.batches = 0
         if warning := small_batch_warning(setup.estimator, trl.args.generation_batch_size // trl.num_generations):
             self.warn(warning)

@@ -47,6 +47,8 @@ class _Scorer:
         return list(map(self._score, completions, batch[self.column], *extras))
 
     def _score(self, completion: Turns, cell: object, prompt: Turns, offered: object, listed: object) -> float | None:
+        if cell is None:  # A row of another task.
+            return None
         gold = gold_answer(cell, listed=listed is True)
         if choice := choices.read(gold, offered):
             return float(choices.is_chosen(choice, text_of(completion), self._equal))
