@@ -15,7 +15,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from .lock import KEY_OF, KEYS, LENGTH
 
-SKILL = 0.15  # How often a demonstration knows the key rather than guesses it.
+SKILL = 0.25  # How often a demonstration knows the key rather than guesses it.
 ROWS = {"train": 512, "test": 32}
 
 CHAT_TEMPLATE = (
@@ -57,11 +57,12 @@ def prepare(folder: Path, steps: int = 300) -> None:
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     tokens = {"vocab_size": len(tokenizer), "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": None}
     model = LlamaForCausalLM(LlamaConfig(**sizes, **tokens))
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-3)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)
     for _ in range(steps):
         ids = tokenizer([demonstration(rng, rng.choice(locks)) for _ in range(64)], return_tensors="pt").input_ids
-        model(ids, labels=ids).loss.backward()
+        given = torch.isin(ids, torch.tensor(tokenizer.convert_tokens_to_ids(list(KEY_OF))))
+        model(ids, labels=ids.masked_fill(given, -100)).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
