@@ -21,6 +21,11 @@ def read_groups(source: str | Path) -> Iterator[dict[str, Any]]:
                 yield group
 
 
+def turn_sizes(group: dict[str, Any], name: str) -> list[float]:
+    """What a reward's share is made of in a group with `turns`: each completion's sum of absolute contributions."""
+    return [sum(map(abs, turns)) for turns in group["turns"]["contributions"][name]]
+
+
 def append_groups(folder: str | Path, groups: Iterable[dict[str, Any]]) -> None:
     lines = (json.dumps({"format_version": FORMAT_VERSION, **group}, default=str) + "\n" for group in groups)
     Path(folder).mkdir(parents=True, exist_ok=True)

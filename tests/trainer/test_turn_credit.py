@@ -7,6 +7,7 @@ from tests.trainer.helpers import Recorder, completions_in, logged, low, make_tr
 from trl_multiadv import rewards
 from trl_multiadv.analysis.curves import read_curves
 from trl_multiadv.analysis.replay.from_log import read_log
+from trl_multiadv.analysis.report.training_log import Curve, read_training_log
 from trl_multiadv.estimators.registry import ESTIMATORS
 from trl_multiadv.reward_log import read_groups
 
@@ -71,6 +72,8 @@ def test_logged_shares_and_the_log_attribute_each_turn(tiny_model, tmp_path):
     share = sizes["key_value"] / sum(sizes.values())
     assert logged(trainer, "rewards/key_value/share") == pytest.approx([share])
     assert read_curves(tmp_path)["shares"]["key_value"].tolist() == pytest.approx([share])
+    in_report = {name: read_training_log(tmp_path).parts[Curve("size", name)][0][1, 0] for name in sizes}
+    assert in_report == pytest.approx(sizes)
     sums = [torch.nan if total is None else total for total in REWARDS[0](completion_ids=completions)]
     assert read_log(tmp_path, None).values[:, 0].tolist() == pytest.approx(sums, nan_ok=True)
 

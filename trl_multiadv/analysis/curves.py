@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -51,9 +50,8 @@ def read_curves(run: Path) -> dict[str, pd.DataFrame]:
                 present = [value for value in values if value is not None]
                 totals["sum"][name][group["step"]] += sum(present)
                 totals["count"][name][group["step"]] += len(present)
-            by_turn = group.get("turns", {}).get("contributions", {})
             for name, values in (group.get("contributions") or {}).items():
-                values = chain.from_iterable(by_turn[name]) if by_turn else values
+                values = reward_log.turn_sizes(group, name) if "turns" in group else values
                 totals["size"][name][group["step"]] += sum(map(abs, values))
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{run / reward_log.FILE_NAME} has a damaged line: {error!r}.") from error

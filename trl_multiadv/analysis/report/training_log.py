@@ -83,7 +83,8 @@ class TrainingLog:
         if first.get("contributions"):
             contributions = table("contributions")
             for name, values in zip(names, contributions, strict=True):
-                tally(Curve("size", name), np.abs(values))
+                sizes = [reward_log.turn_sizes(group, name) for group in groups] if "turns" in first else values
+                tally(Curve("size", name), np.abs(sizes))
                 if "completions" in first:
                     self.pushed[name] = _best(self.pushed[name], groups, values)
             if "completions" in first:
@@ -112,7 +113,7 @@ def read_training_log(folder: Path) -> TrainingLog:
 def _chunks(path: Path) -> Iterator[list[Group]]:
     def shape(group: Group) -> tuple[object, ...]:
         """A resumed run may have other rewards, or another number of generations."""
-        return len(group["advantages"]), *group["rewards"], "completions" in group, "lengths" in group, len(group)
+        return len(group["advantages"]), *group["rewards"], *group
 
     for _, alike in groupby(reward_log.read_groups(path), shape):
         while chunk := list(islice(alike, _CHUNK)):
