@@ -5,6 +5,7 @@ import pytest
 
 from docs.examples.lock.prepare import make_tokenizer, prepare
 from trl_multiadv.recipe import compare_recipe, evaluate_recipe, run_recipe
+from trl_multiadv.recipe.loading import build_recipe, read_settings
 from trl_multiadv.reward_log import read_groups
 from trl_multiadv.rewards.spec import build_rewards
 
@@ -80,6 +81,21 @@ def test_an_environments_reward_can_be_the_only_one(small):
     summary = compare_recipe("lock.yaml", ["rloo"], [0], small | own, quiet=True)
     assert {name: each["mean"] for name, each in summary["estimators"]["rloo"]["rewards"].items()} == {"Slow": 0.25}
     assert next(read_groups(small["output_dir"] / "rloo/seed-0"))["weights"] == {"Slow": 2}
+
+
+def test_rows_that_share_a_prompt_are_held_out_by_what_the_environment_reads(small, caplog):
+    train, held_out = build_recipe(*read_settings("lock.yaml", small | {"eval_dataset_name": None})).load_data()
+    assert (len(train), len(held_out)) == (510, 2) and not set(train["symbols"]) & set(held_out["symbols"])
+    build_recipe(*read_settings("lock.yaml", small)).load_data()
+    assert "also occur" not in caplog.text
+
+
+def test_a_task_of_a_mixture_keeps_its_credit_per_turn(small):
+    mixture = {"stepwise": {"rewards": ["right"]}, "plain": {}}
+    run_recipe("lock.yaml", small | {"mixture": mixture}, quiet=True)
+    scored = [group["turns"]["rewards"]["right"][0] for group in read_groups(small["output_dir"])]
+    assert sorted({value is None for value in turns} == {True} for turns in scored) == [False, True]
+    assert any(len(turns) > 1 and None not in turns for turns in scored)
 
 
 def test_a_function_with_a_parameter_named_per_still_gets_it(folder):

@@ -1,6 +1,7 @@
 """Choose held-out rows by a hash of the prompt, so that no seed and no order of the rows has a say."""
 
 import hashlib
+import json
 import re
 import unicodedata
 from collections.abc import Callable
@@ -13,12 +14,15 @@ _TOKEN = re.compile(r"\w+|[^\s\u200b-\u200f\u2060\ufeff]")
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 
-def hold_out(table: Table, size: float) -> tuple[Table, Table]:
-    """Training and held-out rows, with all the copies of a question on one side."""
+def hold_out(table: Table, size: float, whole_rows: bool = False) -> tuple[Table, Table]:
+    """Training and held-out rows, with all the copies of a question on one side.
+
+    With `whole_rows`, every column is part of the question, as it is for an environment that reads them.
+    """
     copies: dict[str, list[int]] = {}
-    for index, question in enumerate(_questions(table)):
+    for index, question in enumerate(_questions(table, whole_rows)):
         copies.setdefault(question, []).append(index)
-    hashes, wanted, chosen = _hashes(table), row_count(size, len(table)), set[int]()
+    hashes, wanted, chosen = _hashes(table, whole_rows), row_count(size, len(table)), set[int]()
     for rows in sorted(copies.values(), key=lambda rows: min(hashes[row] for row in rows)):
         if len(chosen) >= wanted:
             break
@@ -30,24 +34,35 @@ def hold_out(table: Table, size: float) -> tuple[Table, Table]:
     return table.take([index for index in range(len(table)) if index not in chosen]), table.take(sorted(chosen))
 
 
-def sample(table: Table, size: float) -> Table:
+def sample(table: Table, size: float, whole_rows: bool = False) -> Table:
     """Rows from all over the table, since test sets are often sorted by topic or difficulty."""
-    return table.take(sorted(sorted(range(len(table)), key=_hashes(table).__getitem__)[: row_count(size, len(table))]))
+    hashes = _hashes(table, whole_rows)
+    return table.take(sorted(sorted(range(len(table)), key=hashes.__getitem__)[: row_count(size, len(table))]))
 
 
-def count_shared(train: Table, held_out: Table) -> int:
-    return len(set(_questions(train)) & set(_questions(held_out)))
+def count_shared(train: Table, held_out: Table, whole_rows: bool = False) -> int:
+    return len(set(_questions(train, whole_rows)) & set(_questions(held_out, whole_rows)))
 
 
-def _hashes(table: Table) -> list[bytes]:
+def _hashes(table: Table, whole_rows: bool) -> list[bytes]:
     """Of the text as written. Any other hash would score a stored run on rows that it was trained on."""
-    return [hashlib.sha256(_text(prompt, str).encode()).digest() for prompt in table.values("prompt")]
+    pairs = zip(table.values("prompt"), _other_cells(table, whole_rows), strict=True)
+    return [hashlib.sha256((_text(prompt, str) + cells).encode()).digest() for prompt, cells in pairs]
 
 
-def _questions(table: Table) -> list[str]:
+def _questions(table: Table, whole_rows: bool) -> list[str]:
     """What the copies of a prompt share, whatever their spacing, letter case, quotation marks and Unicode form."""
     texts = (unicodedata.normalize("NFKC", _text(prompt, _joined)) for prompt in table.values("prompt"))
-    return [" ".join(_TOKEN.findall(text.casefold().translate(_STRAIGHT_QUOTES))) for text in texts]
+    words = (" ".join(_TOKEN.findall(text.casefold().translate(_STRAIGHT_QUOTES))) for text in texts)
+    return [text + cells for text, cells in zip(words, _other_cells(table, whole_rows), strict=True)]
+
+
+def _other_cells(table: Table, whole_rows: bool) -> list[str]:
+    """As stored, since an image's text would change from run to run."""
+    if not whole_rows or table.columns == ["prompt"]:
+        return [""] * len(table)
+    rows = table.without("prompt").dataset.with_format("arrow")[:].to_pylist()
+    return [json.dumps(row, sort_keys=True, default=str) for row in rows]
 
 
 def _text(prompt: Prompt, read: Callable[[object], str]) -> str:

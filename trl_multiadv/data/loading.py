@@ -25,12 +25,13 @@ _HELD_OUT_SPLITS = ("test", "validation", "val", "valid", "dev", "eval")
 
 
 def load_splits(
-    arguments: DataArguments, *, required_columns: Mapping[str, str], base: Path | None = None
+    arguments: DataArguments, *, required_columns: Mapping[str, str], base: Path | None = None, whole_rows: bool = False
 ) -> tuple[Dataset, Dataset | None]:
     """The training rows and the held-out rows, if there are any, each with a `prompt` column as TRL takes it.
 
     `required_columns` maps each column that a reward reads to that reward's name. A relative path is sought in the
-    working folder, then in `base`. No seed has a say in which rows are held out.
+    working folder, then in `base`. No seed has a say in which rows are held out. With `whole_rows`, rows with one
+    prompt are different questions if any other column differs.
     """
     if not arguments.dataset_name:
         raise ValueError("Set dataset_name to a file, a folder, a hub id, or a built-in task such as task:arithmetic.")
@@ -44,7 +45,7 @@ def load_splits(
     held_out = _held_out_source(splits, arguments, base) if arguments.eval_size != 0 else None
 
     if held_out is None and arguments.eval_size:
-        train, held_out = hold_out(_prepare(train, arguments, required_columns), arguments.eval_size)
+        train, held_out = hold_out(_prepare(train, arguments, required_columns), arguments.eval_size, whole_rows)
         return _first(train, arguments.max_train_samples).dataset, held_out.dataset
     train = _prepare(_first(train, arguments.max_train_samples), arguments, required_columns)
     if held_out is None:
@@ -52,8 +53,8 @@ def load_splits(
     held_out = _prepare(held_out, arguments, required_columns)
     generated = (arguments.eval_dataset_name or arguments.dataset_name).startswith(tasks.PREFIX)
     if arguments.eval_size and not generated:  # A task has made just as many as were asked for.
-        held_out = sample(held_out, arguments.eval_size)
-    if shared := count_shared(train, held_out):
+        held_out = sample(held_out, arguments.eval_size, whole_rows)
+    if shared := count_shared(train, held_out, whole_rows):
         logger.warning("%d held-out prompts of %s also occur in the training data.", shared, held_out.name)
     return train.dataset, held_out.dataset
 

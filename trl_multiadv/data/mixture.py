@@ -85,13 +85,15 @@ class Mixture:
             "prompt_format": next(iter(self.parts.values())).data.prompt_format,
         }
 
-    def load(self, required: Mapping[str, Mapping[str, str]], base: Path | None) -> tuple[Dataset, Dataset | None]:
+    def load(
+        self, required: Mapping[str, Mapping[str, str]], base: Path | None, whole_rows: bool = False
+    ) -> tuple[Dataset, Dataset | None]:
         """As `load_splits`, with the columns that each task's rewards require. Each task holds out its own rows."""
         train, held_out = {}, {}
         for name, part in self.parts.items():
             columns = {column: reward for column, reward in required[name].items() if column != self.column}
             with _about(name):
-                train[name], rows = load_splits(part.data, required_columns=columns, base=base)
+                train[name], rows = load_splits(part.data, required_columns=columns, base=base, whole_rows=whole_rows)
             if rows is not None:
                 held_out[name] = rows
             if self.column in train[name].column_names:
@@ -108,7 +110,7 @@ class Mixture:
             self._joined(train),
             self._joined({name: held_out.get(name) or train[name].select([]) for name in train}),
         )
-        if shared := count_shared(*tables):
+        if shared := count_shared(*tables, whole_rows):
             logger.warning("%d held-out prompts of the mixture also occur in the training data of some task.", shared)
         return tables[0].dataset, tables[1].dataset
 

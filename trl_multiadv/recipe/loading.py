@@ -61,11 +61,15 @@ class Recipe:
             own = [reward for reward in self.rewards if task is None or reward.applies_to(task)]
             return {column: reward.name for reward in own for column in reward.columns}
 
+        whole_rows = self.agent.factory is not None  # An environment adds to the prompt from any column.
         with self.args.main_process_first(desc="loading the data"):
             if self.mixture:
-                train, held_out = self.mixture.load({task: columns(task) for task in self.mixture.parts}, self.base)
+                required = {task: columns(task) for task in self.mixture.parts}
+                train, held_out = self.mixture.load(required, self.base, whole_rows)
             else:
-                train, held_out = load_splits(self.data, required_columns=columns(), base=self.base)
+                train, held_out = load_splits(
+                    self.data, required_columns=columns(), base=self.base, whole_rows=whole_rows
+                )
         options = check_setup(self.args, [reward.name for reward in self.rewards]).options
         check_tasks(options.task_column, options.task_shares, train)
         check_tasks(options.task_column, None, held_out)
