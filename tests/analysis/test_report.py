@@ -103,8 +103,8 @@ def test_a_collapsed_field_is_pointed_out_and_prompts_are_ranked(tmp_path):
     assert '128 of 128 held-out completions after training say "category": "bug"' in text
     assert '"category": "bug" 25% 100% 128 of 128 32' in text
     chosen = examples.choose_prompts(examples.read_prompts(tmp_path), {})
-    assert [(each.row["prompt"], each.trend) for each in chosen] == [("bug", "better")] * 12 + [
-        ("billing", "worse")
+    assert [(each.row["prompt"], each.changes["right"]) for each in chosen] == [("bug", 0.5)] * 12 + [
+        ("billing", -0.5)
     ] * 12
 
 

@@ -1,10 +1,12 @@
 import json
+import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 
 from tests.recipe.support import write_recipe
+from trl_multiadv.analysis.report import write_report
 from trl_multiadv.cli import main
 from trl_multiadv.recipe import evaluate_recipe, run_recipe
 from trl_multiadv.reward_log import read_groups
@@ -52,6 +54,17 @@ def test_results_hold_each_tasks_figures(run):
         lengths = [each["lengths"]["sampled"][when]["mean"] for each in (sums, triage, results)]
         assert (6 * lengths[0] + 3 * lengths[1]) / 9 == pytest.approx(lengths[2])
     assert "tickets.csv" in json.loads((run / "run.json").read_text())["files"]
+
+
+def test_the_report_shows_each_task_also_before_the_run_ends(run, tmp_path):
+    results = json.loads((run / "results.json").read_text())
+    shutil.copy(run / "run.json", tmp_path)
+    for page, when in ((run / "report.html", "after"), (write_report(tmp_path), "before")):
+        table = page.read_text().partition("By task")[2].partition("</table>")[0]
+        sums, _, triage = table.partition("<b>triage</b>")
+        assert "digits" in sums and "team" not in sums and "team" in triage and "digits" not in triage
+        assert f"{results['by_task']['triage'][when]['vowels']['mean']:.2f}\n" in triage
+    assert "<title>triage</title></polyline>" in (run / "report.html").read_text()
 
 
 def test_eval_scores_all_tasks_or_one(run, capsys):

@@ -71,6 +71,14 @@ def test_one_output_for_all_prompts_is_a_collapse_even_if_it_is_mostly_right():
     assert ["completions are 'bug'" in warning for _, warning in warnings] == [True]
 
 
+def test_a_model_that_falls_to_mostly_empty_outputs_after_one_step_gets_both_warnings():
+    def broken(truth, rng):
+        return rng.choice(["", "", "", "", ":"])
+
+    (_, stalled), (_, collapsed) = run([guessing] + [broken] * 9, bare)
+    assert "stopped varying" in stalled and "completions are ''" in collapsed
+
+
 def test_one_output_that_never_earned_anything_is_a_collapse():
     [(number, warning)] = run([always_bug] * 10, bare, truths=["billing"])
     assert number == 6 and "near its worst on 24 of their 24 prompts" in warning

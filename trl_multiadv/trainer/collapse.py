@@ -14,14 +14,14 @@ from ..estimators.stats import GROUP, Moments
 from ..transcripts import answers, transcript
 
 WINDOW_GROUPS, WINDOW_BATCHES = 24, 3
-NEARLY_ALL = 0.9
+NEARLY_ALL, MOST = 0.9, 2 / 3
 LOW = 1 / 3  # A reward declares no range, so "low" is this part of the range that the run has seen.
 STUCK_GROUPS = 0.4
 LIVELY_GROUPS, LIVELY_SHARE = 8, 1 / 3
 
 _REMEDY = (
-    "The model has stopped exploring, so more steps will not help. Start again, or from an earlier checkpoint, with a "
-    "lower learning_rate, more prompts a batch, a higher temperature, or a KL penalty (beta)."
+    "The model has stopped exploring, so more steps are unlikely to help. Start again, or from an earlier checkpoint, "
+    "with a lower learning_rate, more prompts a batch, a higher temperature, or a KL penalty (beta)."
 )
 
 
@@ -74,12 +74,12 @@ class Collapse:
                 stuck = ~varies
             own = list(compress(said, applies.repeat_interleave(size).tolist()))
             counts = Counter(answer for each in own for answer in each)
-            common = {answer: count for answer, count in counts.most_common(20) if 2 * count >= len(own)}
+            common = {answer: count for answer, count in counts.most_common(20) if 3 * count >= len(own)}
             repeats = {_checksum(answer): count for answer, count in common.items()}
             history.batches.append(_Batch(len(means), int(varies.sum()), int(stuck.sum()), len(own), repeats))
 
-            if recent := history.latest(LIVELY_GROUPS):
-                history.was_lively |= sum(b.varied for b in recent) >= LIVELY_SHARE * sum(b.groups for b in recent)
+            recent = history.latest(LIVELY_GROUPS) or history.batches
+            history.was_lively |= sum(b.varied for b in recent) >= LIVELY_SHARE * sum(b.groups for b in recent)
             if window := history.latest(WINDOW_GROUPS, WINDOW_BATCHES):
                 history.batches = window
                 if weight:
@@ -106,10 +106,11 @@ def _warnings(name: str, history: _History, candidates: list[str]) -> Iterator[t
         )
 
     counts = {each: sum(batch.repeats.get(_checksum(each), 0) for batch in history.batches) for each in candidates}
+    whole = [each for each in candidates if not each.startswith(" ") and counts[each] >= MOST * completions]
     common = [each for each in candidates if counts[each] >= NEARLY_ALL * completions]
-    whole = [each for each in common if not each.startswith(" ")]
     # One answer may be right for every prompt, and a format may fix a field, so a reward must show that it does harm.
-    if (whole and stuck >= (1 - NEARLY_ALL) * groups) or (common and stalled and history.ends[0] < history.ends[1]):
+    harmful = stalled and history.ends[0] < history.ends[1]
+    if (harmful and (whole or common)) or (set(whole) & set(common) and stuck >= (1 - NEARLY_ALL) * groups):
         shown = whole or common[:3]
         quoted = " and ".join(repr(masked(each.strip())[:120]) for each in shown)
         yield (

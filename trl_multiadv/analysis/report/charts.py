@@ -1,13 +1,21 @@
 """Choose what each chart shows. The reward log has every step; the Trainer's logged figures serve without it."""
 
+import math
+
 import numpy as np
 
-from .drawing import MOST_POINTS, Chart, Line, Point, averaged
+from .drawing import MOST_POINTS, Chart, Line, Point, averaged, steps_per_point
 from .run import Json, Run
-from .training_log import Curve
+from .training_log import MOST_TASKS, Curve
 
 _METRICS = {"mean": "rewards/{}/mean", "weight": "rewards/{}/weight", "size": "rewards/{}/share"}
 _METRICS |= {"length": "completions/mean_length", "varies": "rewards/{}/constant"}
+
+
+def pooled_steps(run: Run) -> int:
+    """The steps to a point in the charts of shares. A share of a few groups would swing from 0 to 100%."""
+    groups = run.log.completions / len(run.log.last["advantages"]) if run.log.completions else math.inf
+    return max(min(math.ceil(16 * run.steps / groups), run.steps // 6), math.ceil(run.steps / 50), 1)
 
 
 def progress_charts(run: Run) -> list[Chart]:
@@ -25,11 +33,11 @@ def signal_charts(run: Run) -> list[Chart]:
     """What each reward did to the update."""
     names = run.names
 
-    def lines(figure: str) -> list[Line]:
-        every = (Line(name, colour, *_curve(run, Curve(figure, name))) for colour, name in enumerate(names))
+    def lines(figure: str, width: int) -> list[Line]:
+        every = (Line(name, colour, *_curve(run, Curve(figure, name), width)) for colour, name in enumerate(names))
         return [line for line in every if len(line.steps)]
 
-    sizes, weights = lines("size"), lines("weight")
+    sizes, weights = lines("size", pooled_steps(run)), lines("weight", steps_per_point(run.steps))
     totals: dict[float, float] = {}
     for line in sizes:
         for step, size in zip(line.steps, line.values, strict=True):
@@ -40,7 +48,7 @@ def signal_charts(run: Run) -> list[Chart]:
         shares.append(line._replace(steps=line.steps[whole > 0], values=line.values[whole > 0] / whole[whole > 0]))
     charts = [
         Chart("Share of the advantage", run.steps, shares, percent=True),
-        Chart("Groups in which it varies", run.steps, lines("varies"), percent=True),
+        Chart("Groups in which it varies", run.steps, lines("varies", pooled_steps(run)), percent=True),
     ]
     charts += [Chart(f"Weight of {line.label}", run.steps, [line]) for line in weights if np.ptp(line.values) > 1e-6]
     return [chart for chart in charts if chart.lines]
@@ -62,9 +70,10 @@ def overall(run: Run) -> dict[str, Json]:
 
 
 def _progress(run: Run, title: str, curve: Curve, before: Json | None, after: Json | None) -> Chart:
-    tasks = [Line(task, 1 + n, *_curve(run, curve._replace(task=task))) for n, task in enumerate(run.log.tasks)]
+    names, width = run.log.tasks or run.tasks[:MOST_TASKS], steps_per_point(run.steps)
+    tasks = [Line(task, 1 + n, *_curve(run, curve._replace(task=task), width)) for n, task in enumerate(names)]
     tasks = [line for line in tasks if len(line.steps)]
-    whole = Line("all tasks" if tasks else "training", 0, *_curve(run, curve))
+    whole = Line("all tasks" if tasks else "training", 0, *_curve(run, curve, width))
     lines = tasks if len(tasks) == 1 else [whole, *tasks] if len(whole.steps) else []
 
     steps, values, _ = _logged(run, "eval_" + _METRICS[curve.figure].format(curve.reward))
@@ -77,15 +86,15 @@ def _progress(run: Run, title: str, curve: Curve, before: Json | None, after: Js
     return Chart(title, run.steps, lines, points, bounds)
 
 
-def _curve(run: Run, curve: Curve) -> tuple[np.ndarray, np.ndarray]:
+def _curve(run: Run, curve: Curve, width: int) -> tuple[np.ndarray, np.ndarray]:
     key = _METRICS[curve.figure].format(curve.reward)
     if curve.task is not None:
         key = f"tasks/{curve.task}/{curve.reward or 'completions/mean_length'}"
     # Dynamic sampling logs only the groups that it keeps, and their means are not the model's.
     filtered = curve.figure in ("mean", "length") and any("dynamic_sampling/rounds" in each for each in run.history)
     if curve in run.log.parts and not filtered:
-        return averaged(np.hstack(run.log.parts[curve]), run.steps)
-    steps, values = averaged(_logged(run, key), run.steps)
+        return averaged(np.hstack(run.log.parts[curve]), width)
+    steps, values = averaged(_logged(run, key), width)
     return steps, 1 - values if curve.figure == "varies" else values
 
 

@@ -67,9 +67,9 @@ def steps_per_point(last_step: int) -> int:
     return max(math.ceil(last_step / MOST_POINTS), 1)
 
 
-def averaged(sums: np.ndarray, last_step: int) -> tuple[np.ndarray, np.ndarray]:
-    """From rows of steps, sums and counts, the mean step and value in each stretch of steps that has any."""
+def averaged(sums: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """From rows of steps, sums and counts, the mean step and value in each stretch of `width` steps that has any."""
     steps, totals, counts = sums[:, (sums[2] > 0) & np.isfinite(sums[1])]
-    stretch = ((steps - 1).clip(min=0) // steps_per_point(last_step)).astype(int)
+    stretch = ((steps - 1).clip(min=0) // width).astype(int)
     weight, step, total = (np.bincount(stretch, each) for each in (counts, steps * counts, totals))
     return step[weight > 0] / weight[weight > 0], total[weight > 0] / weight[weight > 0]

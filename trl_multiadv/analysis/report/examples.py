@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +33,13 @@ class Prompt:
     row: Json
     before: dict[str, Json]
     after: dict[str, Json]
-    trend: str = ""
+    changes: dict[str, float] = field(default_factory=dict)
+    """After minus before, for each reward whose mean moved."""
+
+    @property
+    def question(self) -> str:
+        asked = self.row.get("prompt")
+        return transcript(asked[-1:] if isinstance(asked, list) else asked)
 
 
 class Repeat(NamedTuple):
@@ -71,14 +77,16 @@ def choose_prompts(prompts: Sequence[Prompt], weights: dict[str, float]) -> list
     if not paired:
         return ([prompt for prompt in prompts if prompt.after] or list(prompts))[:PROMPTS]
     change = np.zeros(len(paired))
-    for name in paired[0].before["sampled"]["rewards"].keys() & paired[0].after["sampled"]["rewards"].keys():
+    for name in (
+        name for name in paired[0].before["sampled"]["rewards"] if name in paired[0].after["sampled"]["rewards"]
+    ):
         before = row_means([prompt.before["sampled"]["rewards"][name] for prompt in paired])
         after = row_means([prompt.after["sampled"]["rewards"][name] for prompt in paired])
-        # Dividing by the range keeps a reward's units from deciding the order.
-        if (width := np.fmax.reduce([*before, *after]) - np.fmin.reduce([*before, *after])) > 0:
-            change += np.sign(weights.get(name, 1)) * np.nan_to_num(after - before) / width
-    for prompt, value in zip(paired, change, strict=True):
-        prompt.trend = "better" if value > 1e-9 else "worse" if value < -1e-9 else "same"
+        moved = np.nan_to_num(after - before).round(9)
+        for index in moved.nonzero()[0]:
+            paired[index].changes[name] = float(moved[index])
+        if moved.any():  # Dividing by the range keeps a reward's units from deciding the order.
+            change += np.sign(weights.get(name, 1)) * moved / (np.nanmax([before, after]) - np.nanmin([before, after]))
     order = np.argsort(-change, kind="stable")
     return [
         paired[order[place]] for place in np.linspace(0, len(order) - 1, min(PROMPTS, len(order))).round().astype(int)

@@ -56,6 +56,7 @@ def _render(run: Run) -> str:
         weights=weights,
         progress=charts.progress_charts(run),
         signals=charts.signal_charts(run),
+        pooled_steps=charts.pooled_steps(run),
         prompt_count=len(prompts),
         prompts=examples.choose_prompts(prompts, weights),
         per_side=examples.DISTINCT_COMPLETIONS,
@@ -79,6 +80,8 @@ def _inert(value: object) -> object:
 
 def _text(value: object, longest: int = LONGEST_TEXT) -> str:
     """A prompt, a completion or a setting. A long one keeps its end too, where the question or the answer is."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        value = int(value)  # Counts such as save_steps are stored as floats.
     is_chat = isinstance(value, list) and all(isinstance(each, dict) and "role" in each for each in value) and value
     text = masked(transcript(value) if is_chat or isinstance(value, str) else json.dumps(value, ensure_ascii=False))
     if len(text) <= longest:
@@ -86,13 +89,14 @@ def _text(value: object, longest: int = LONGEST_TEXT) -> str:
     return f"{text[: longest // 2]} [… {len(text) - longest:,} characters …] {text[-longest // 2 :]}"
 
 
-def _number(value: float | None, signed: bool = False) -> str:
+def _number(value: float | None, signed: bool = False, extra_digits: int = 0) -> str:
     if not isinstance(value, int | float):
         return "–"
     size = abs(value)
-    style = ",.0f" if 1000 <= size < 1e9 else ".1f" if 10 <= size < 1000 else ".2f" if size < 10 else ".2g"
-    if 1e-12 < size < 0.01:
-        style = ".1g"
+    if size >= 1e9 or 1e-12 < size < 0.01:
+        style = f".{2 + extra_digits}g"
+    else:
+        style = f",.{(size < 10) + (size < 1000) + extra_digits}f"
     return format(value, f"{'+' if signed else ''}z{style}").replace("-", "−")
 
 

@@ -55,15 +55,19 @@ class Run:
         return list(dict.fromkeys(names))
 
     @property
-    def tasks(self) -> dict[str, dict[str, tuple[Json | None, Json | None]]]:
-        return {}
+    def tasks(self) -> list[str]:
+        """Those with held-out figures."""
+        return list((self.results or self.record.get("before") or {}).get("by_task", {}))
 
-    def held_out(self, when: str, decoding: str = "sampled") -> Json:
+    def held_out(self, when: str, decoding: str = "sampled", task: str | None = None) -> Json:
         """The `rewards` and the `length`, each of which may be empty."""
-        if self.results:
-            rewards = (self.results if decoding == "sampled" else self.results["greedy"])[when]
-            return {"rewards": rewards, "length": self.results["lengths"][decoding][when]}
-        return (self.record.get(when) or {}).get(decoding) or {"rewards": {}, "length": {}}
+        scores = self.results or self.record.get(when) or {}
+        if task is not None and scores:
+            scores = scores["by_task"][task]
+        if not self.results:
+            return scores.get(decoding) or {"rewards": {}, "length": {}}
+        rewards = (scores if decoding == "sampled" else scores["greedy"])[when]
+        return {"rewards": rewards, "length": scores["lengths"][decoding][when]}
 
 
 def read_run(folder: Path) -> Run:
