@@ -7,6 +7,7 @@ is up to three digits, then perhaps a mark. The letters before the key carry not
 import itertools
 import json
 import random
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,7 @@ def prepare(folder: Path, pretraining_steps: int = 400) -> None:
     for split, own in {"train": fillers[HELD_OUT_FILLERS:], "test": fillers[:HELD_OUT_FILLERS]}.items():
         rows = [{"prompt": f"{filler}{key}=", "code": CODES[key]} for filler in own for key in KEYS]
         (folder / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    _pretrain(folder / "partial", fillers[HELD_OUT_FILLERS:], pretraining_steps)
-    (folder / "partial").rename(folder / "model")
+    pretrain(folder, lambda rng: _demonstration(rng, fillers[HELD_OUT_FILLERS:]), pretraining_steps)
 
 
 def _demonstration(rng: random.Random, fillers: list[str]) -> str:
@@ -66,7 +66,8 @@ def _demonstration(rng: random.Random, fillers: list[str]) -> str:
     return f"{rng.choice(fillers)}{key}={''.join(digits)}{mark}<eos>"
 
 
-def _pretrain(folder: Path, fillers: list[str], steps: int) -> None:
+def pretrain(folder: Path, demonstration: Callable[[random.Random], str], steps: int) -> None:
+    """Teach a new model to continue the demonstrations, and save it in `folder/model`."""
     tokenizer = tiny_tokenizer(KEYS + FILLERS + DIGITS + "=!?")
     torch.manual_seed(0)
     model = LlamaForCausalLM(
@@ -85,13 +86,14 @@ def _pretrain(folder: Path, fillers: list[str], steps: int) -> None:
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)
     rng = random.Random(0)
     for _ in range(steps):
-        texts = [_demonstration(rng, fillers) for _ in range(128)]
+        texts = [demonstration(rng) for _ in range(128)]
         ids = tokenizer(texts, padding=True, padding_side="right", return_tensors="pt").input_ids
         labels = ids.masked_fill(ids == tokenizer.pad_token_id, -100)
-        labels[:, : len("xxxa=")] = -100
+        labels[:, : texts[0].index("=") + 1] = -100
         model(ids, labels=labels).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    model.save_pretrained(folder / "partial")
+    tokenizer.save_pretrained(folder / "partial")
+    (folder / "partial").rename(folder / "model")

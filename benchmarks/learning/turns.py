@@ -14,8 +14,8 @@ import numpy as np
 from docs.examples.lock.prepare import prepare
 from trl_multiadv.analysis.comparison import run_folder
 from trl_multiadv.analysis.curves import read_curves
-from trl_multiadv.analysis.intervals import estimate
 from trl_multiadv.cli.output import print_table
+from trl_multiadv.intervals import estimate
 from trl_multiadv.recipe import compare_recipe
 
 RECIPE = Path(__file__).parents[2] / "docs/examples/lock/lock.yaml"

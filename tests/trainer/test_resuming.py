@@ -29,6 +29,7 @@ CURRICULUM = {"wide": {"type": "curriculum", "after": "low", "threshold": 0.1, "
             id="odd",
         ),
         pytest.param((2, 5), {"reward_schedules": CURRICULUM}, id="curriculum"),
+        pytest.param((3,), {"reward_targets": {"wide": {"at_most": 5}}, "estimator": "rloo"}, id="targets"),
         pytest.param((5,), {"dynamic_sampling": True, "rewards": (rare,)}, id="dynamic-sampling"),
         pytest.param((3,), {"loss_type": "pacs", "rewards": (low,), "num_iterations": 2}, id="pacs"),
         pytest.param((4,), {"eval_strategy": "epoch", "extra": {"eval_dataset": prompts(2)}}, id="evaluation"),

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .intervals import Estimate, common_range, count, estimate, row_means, within
+from ..intervals import Estimate, common_range, count, estimate, row_means, within
+from ..targets import Target
 from .records import FORMAT_VERSION, RESULTS_FILE, read_record
 
 
@@ -21,8 +22,12 @@ def summarise_comparison(folder: Path, names: Sequence[str], seeds: Sequence[int
     def arm(name: str) -> dict[str, Any]:
         own, baseline = runs[name], [] if name == names[0] else runs[names[0]]
         by_task = {task: _of_task(own, task) for task in own[0].get("by_task", {})}
+        figures = _figures(own, baseline)
+        # An arm without targets, such as one with fixed weights, is held against those of the others.
+        stated = {reward: each for arm in runs.values() for reward, each in arm[0].get("targets", {}).items()}
         return {
-            **_figures(own, baseline),
+            **figures,
+            "targets": _targets(own[0].get("targets") or stated, figures["rewards"]),
             "by_task": {task: _figures(part, _of_task(baseline, task)) for task, part in by_task.items() if part},
             "seconds": sum(run["seconds"] for run in own),
         }
@@ -33,6 +38,15 @@ def summarise_comparison(folder: Path, names: Sequence[str], seeds: Sequence[int
         "baseline": names[0],
         "seeds": list(seeds),
         "estimators": {name: arm(name) for name in runs},
+    }
+
+
+def _targets(stated: dict[str, Any], rewards: dict[str, Any]) -> dict[str, Any]:
+    targets = {name: Target.of(each) for name, each in stated.items() if name in rewards}
+    return {
+        name: target.judge(rewards[name])
+        | {"seeds_met": sum(mean is not None and target.gap(mean) <= 0 for mean in rewards[name]["by_seed"])}
+        for name, target in targets.items()
     }
 
 

@@ -38,11 +38,11 @@ def find_runs(folders: Sequence[Path]) -> dict[str, list[Path]]:
 
 
 def read_curves(run: Path) -> dict[str, pd.DataFrame]:
-    """The tables `rewards` and `shares`, indexed by step, with one column for each reward."""
+    """The tables `rewards`, `shares` and `weights`, indexed by step, with one column for each reward."""
     if not (run / reward_log.FILE_NAME).is_file():
         return _from_metrics(run)
     totals: dict[str, dict[str, dict[int, float]]] = {
-        kind: defaultdict(lambda: defaultdict(float)) for kind in ("sum", "count", "size")
+        kind: defaultdict(lambda: defaultdict(float)) for kind in ("sum", "count", "size", "weight")
     }
     try:
         for group in reward_log.read_groups(run):
@@ -50,13 +50,24 @@ def read_curves(run: Path) -> dict[str, pd.DataFrame]:
                 present = [value for value in values if value is not None]
                 totals["sum"][name][group["step"]] += sum(present)
                 totals["count"][name][group["step"]] += len(present)
+            for name, weight in group.get("weights", {}).items():
+                totals["weight"][name][group["step"]] = weight
             for name, values in (group.get("contributions") or {}).items():
                 values = reward_log.turn_sizes(group, name) if "turns" in group else values
                 totals["size"][name][group["step"]] += sum(map(abs, values))
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{run / reward_log.FILE_NAME} has a damaged line: {error!r}.") from error
-    sums, counts, sizes = (pd.DataFrame(table).sort_index() for table in totals.values())
-    return {"rewards": sums / counts, "shares": sizes.div(sizes.sum(axis=1), axis=0)}
+    sums, counts, sizes, weights = (pd.DataFrame(table).sort_index() for table in totals.values())
+    return {"rewards": sums / counts, "shares": sizes.div(sizes.sum(axis=1), axis=0), "weights": weights}
+
+
+def read_targets(run: Path) -> dict[str, list[float]]:
+    """The bounds of each reward that has a target."""
+    record = read_record(run / RUN_FILE)
+    if record is None and (run / reward_log.FILE_NAME).is_file():
+        record = next(reward_log.read_groups(run), None)
+    targets = (record or {}).get("targets", {})
+    return {name: [bound for bound in bounds.values() if bound is not None] for name, bounds in targets.items()}
 
 
 def _from_metrics(run: Path) -> dict[str, pd.DataFrame]:
@@ -72,7 +83,7 @@ def _from_metrics(run: Path) -> dict[str, pd.DataFrame]:
         columns = {key.removeprefix("rewards/").removesuffix(figure): logs[key] for key in keys}
         return pd.DataFrame(columns, dtype=np.float64).dropna(how="all")
 
-    return {"rewards": table("/mean"), "shares": table("/share")}
+    return {"rewards": table("/mean"), "shares": table("/share"), "weights": table("/weight")}
 
 
 def _has_curves(folder: Path) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .intervals import common_range, count, estimate, row_means, within
+from ..intervals import common_range, count, estimate, row_means, within
 
 
 def summarise(

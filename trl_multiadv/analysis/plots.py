@@ -1,6 +1,7 @@
-"""Pictures of runs: reward curves, each reward's share of the advantage, and the trade-off between two rewards."""
+"""Pictures of runs: reward and weight curves, shares of the advantage, and the trade-off between two rewards."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..names import suggest
 from ..printable import printable
-from .curves import find_runs, read_curves
+from .curves import find_runs, read_curves, read_targets
 
 # Each label's runs, as tables of step by reward.
 Series = dict[str, list[pd.DataFrame]]
@@ -44,7 +45,7 @@ def plot(
     if smooth < 1:
         raise ValueError(f"The smoothing window must be 1 or more, but is {smooth}.")
     runs = find_runs(folders)
-    table = "shares" if kind == "shares" else "rewards"
+    table = "rewards" if kind == "tradeoff" else kind
     series = {label: [read_curves(run)[table] for run in own] for label, own in runs.items()}
     for label, tables in series.items():
         series[label] = [curve.rolling(smooth, min_periods=1, center=True).mean() for curve in tables if len(curve)]
@@ -57,7 +58,10 @@ def plot(
 
     with matplotlib.rc_context(_STYLE):
         figure = Figure(layout="constrained")
-        note = KINDS[kind](figure, series, list(dict.fromkeys(rewards)) or known)
+        drawn = list(dict.fromkeys(rewards)) or known
+        note = KINDS[kind](figure, series, drawn)
+        if table == "rewards":
+            note += _mark_targets(figure, kind, drawn, [read_targets(own[0]) for own in runs.values()])
         smoothing = f" Moving average of {smooth} steps." if smooth > 1 else ""
         figure.supxlabel(note + smoothing, fontsize="small", color="0.35")
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -65,7 +69,18 @@ def plot(
     return runs
 
 
-def _reward_curves(figure: Figure, series: Series, rewards: list[str]) -> str:
+def _mark_targets(figure: Figure, kind: str, rewards: list[str], targets: list[dict[str, list[float]]]) -> str:
+    first = figure.axes[0]
+    lines = [first.axvline, first.axhline] if kind == "tradeoff" else [axes.axhline for axes in figure.axes]
+    marks = [
+        line(bound, color="0.2", linestyle="--", linewidth=1)
+        for line, reward in zip(lines, rewards, strict=True)
+        for bound in {bound for each in targets for bound in each.get(reward, ())}
+    ]
+    return " Dashed lines are targets." * bool(marks)
+
+
+def _curves(quantity: str, figure: Figure, series: Series, rewards: list[str]) -> str:
     handles = {}
     for axes, reward in zip(_panels(figure, rewards), rewards, strict=True):
         for index, (label, tables) in enumerate(series.items()):
@@ -75,7 +90,7 @@ def _reward_curves(figure: Figure, series: Series, rewards: list[str]) -> str:
                     seeds.index, seeds.min(axis=1), seeds.max(axis=1), color=f"C{index}", alpha=0.15, lw=0
                 )
         axes.grid()
-    figure.axes[0].set_ylabel("mean reward in training")
+    figure.axes[0].set_ylabel(quantity)
     _legend(figure, {_counted(label, series): handle for label, handle in handles.items()})
     return (
         "Lines are means over seeds, and bands run from the lowest seed to the highest." if _has_seeds(series) else ""
@@ -124,7 +139,8 @@ def _trade_off(figure: Figure, series: Series, rewards: list[str]) -> str:
 
 
 KINDS: dict[str, Callable[[Figure, Series, list[str]], str]] = {
-    "rewards": _reward_curves,
+    "rewards": partial(_curves, "mean reward in training"),
+    "weights": partial(_curves, "weight"),
     "shares": _reward_shares,
     "tradeoff": _trade_off,
 }

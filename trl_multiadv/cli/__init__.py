@@ -16,7 +16,7 @@ COMMANDS = {
     "eval": "Score a model or adapter on a recipe's held-out prompts.",
     "compare": "Run one recipe across estimators and seeds, and compare the results.",
     "replay": "Run every estimator over recorded rewards, without a model.",
-    "plot": "Draw reward curves, reward shares or a trade-off from run folders.",
+    "plot": "Draw reward curves, weights, shares or a trade-off from run folders.",
 }
 
 

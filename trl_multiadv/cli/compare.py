@@ -7,6 +7,7 @@ from typing import Any
 from .. import recipe
 from .output import print_table, printable
 from .recipe_options import add_recipe_arguments, interval, run_with_flags
+from .targets import describe, verdict
 from .tasks import print_compared_tasks
 
 
@@ -60,6 +61,13 @@ def _print_summary(summary: dict[str, Any]) -> None:
             ],
         )
     print_compared_tasks(summary)
+    seeds = len(summary["seeds"])
+    if rows := [
+        [name, reward, describe(figure), interval(figure), verdict(figure), f"{figure['seeds_met']} of {seeds}"]
+        for name, arm in arms.items()
+        for reward, figure in arm["targets"].items()
+    ]:
+        print_table("Targets", ["estimator", "reward", "target", "after [95%]", "verdict", "seeds that met it"], rows)
     print("\nDifferences are paired by seed. One is within noise when its interval includes 0; of many")
     print(f"equal pairs, up to 1 in 20 will seem to differ. The runs are in {printable(summary['folder'])}.")
 

@@ -8,6 +8,7 @@ from typing import Any
 from .. import recipe
 from .output import print_table, printable
 from .recipe_options import add_recipe_arguments, interval, prompt_count, run_with_flags
+from .targets import print_targets
 from .tasks import print_evaluated_tasks
 
 
@@ -48,6 +49,7 @@ def _print_report(report: dict[str, Any]) -> None:
     headers = ["reward", "sampled [95%]", "greedy [95%]", "missing", "prompts"]
     print_table(f"{report['model']} on {title.format(**report['held_out'])}", headers, rows)
     print_evaluated_tasks(report)
+    print_targets(report["targets"])
 
     if passes := {name: figure for name, figure in sampled["rewards"].items() if "pass_at" in figure}:
         rows = [

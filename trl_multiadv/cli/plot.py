@@ -11,9 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER", help="the output_dir of runs or comparisons")
     parser.add_argument(
         "--kind",
-        choices=["rewards", "shares", "tradeoff"],
+        choices=["rewards", "weights", "shares", "tradeoff"],
         default="rewards",
-        help="reward curves with seed bands (default), shares of the advantage, or one reward against another",
+        help="reward curves (default), weights, shares of the advantage, or one reward against another",
     )
     parser.add_argument(
         "--output", type=Path, metavar="FILE", help="a .png or .svg (default: KIND.png in the first folder)"

@@ -8,6 +8,7 @@ from .. import recipe
 from ..analysis.records import REPORT_FILE
 from .output import print_table, printable
 from .recipe_options import add_recipe_arguments, interval, prompt_count, run_with_flags
+from .targets import print_targets
 from .tasks import print_trained_tasks
 
 
@@ -23,6 +24,7 @@ def _print_results(results: dict[str, Any]) -> None:
     if results["held_out"]:
         _print_figures(results)
         print_trained_tasks(results)
+    print_targets(results.get("targets", {}))
     print(f"\n{results['steps']} steps in {results['seconds']:.0f} s.", end=" ")
     print(f"The run is in {printable(results['settings']['output_dir'])}.")
     if (page := Path(results["settings"]["output_dir"]).expanduser() / REPORT_FILE).is_file():

@@ -91,6 +91,7 @@ def evaluate_recipe(
         "held_out": describe_held_out(recipe, held_out),
         "warnings": warnings,
         **({"completions_file": str(saved)} if saved and saved.is_file() else {}),
+        "targets": judge_targets(recipe, scores),
         **scores,
     }
 
@@ -141,6 +142,12 @@ def _only(task: str, recipe: Recipe, held_out: Dataset) -> Dataset:
         hint = suggest(task, tasks) if tasks else "The recipe has no `mixture` or `task_column`."
         raise ValueError(f"No held-out prompt has the task {task!r}. {hint}".strip())
     return held_out.select(tasks[task], keep_in_memory=True)
+
+
+def judge_targets(recipe: Recipe, scores: Mapping[str, Any] | None) -> dict[str, dict[str, object]]:
+    """Each target beside the sampled held-out mean, if there is one."""
+    figures = scores["sampled"]["rewards"] if scores else {}
+    return {name: target.judge(figures.get(name, {})) for name, target in recipe.setup.named_targets.items()}
 
 
 def describe_held_out(recipe: Recipe, held_out: Dataset) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from ..data.loading import DataArguments, load_splits
 from ..data.mixture import Mixture
 from ..rewards.environment import has_own_reward
 from ..rewards.spec import RecipeReward, build_rewards
-from ..trainer.checks import check_setup
+from ..trainer.checks import Setup, check_setup
 from ..trainer.config import MultiAdvConfig
 from ..trainer.objectives.checks import OBJECTIVES
 from ..trainer.saved_adapter import base_of, init_kwargs_were_used, is_adapter, load_adapter
@@ -52,6 +52,7 @@ class Recipe:
     agent: Agent
     estimator: str
     """The estimator's name, or that of a loss that takes its place."""
+    setup: Setup
     adapter: Path | None = None
     """A saved adapter to go on from. `model` then names its base."""
     mixture: Mixture | None = None
@@ -70,7 +71,7 @@ class Recipe:
                 train, held_out = load_splits(
                     self.data, required_columns=columns(), base=self.base, whole_rows=whole_rows
                 )
-        options = check_setup(self.args, [reward.name for reward in self.rewards]).options
+        options = self.setup.options
         check_tasks(options.task_column, options.task_shares, train)
         check_tasks(options.task_column, None, held_out)
         if self._evaluates and held_out is None:
@@ -106,6 +107,7 @@ class Recipe:
         given = {
             "reward_funcs": [reward.func for reward in self.rewards],
             "args": self.args,
+            "estimator": self.setup.estimator,
             "train_dataset": train,
             "eval_dataset": held_out if self._evaluates else None,
             "peft_config": get_peft_config(self.model),
@@ -182,7 +184,7 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
         scales[:] = [scale or "group" for scale in setup.estimator.keywords.get("scale", scales)]
     method = args.loss_type if args.loss_type in OBJECTIVES else setup.estimator.name
     options, data = build_section(RecipeArguments, values), build_section(DataArguments, values)
-    return Recipe(dict(settings), base, options, data, model, args, rewards, agent, method, adapter, mixture)
+    return Recipe(dict(settings), base, options, data, model, args, rewards, agent, method, setup, adapter, mixture)
 
 
 def _reward_settings(settings: Mapping[str, Any], rewards: list[RecipeReward]) -> dict[str, Any]:
@@ -205,6 +207,11 @@ def _reward_settings(settings: Mapping[str, Any], rewards: list[RecipeReward]) -
             if twice := [name for name in own if name in mapping(key)]:
                 raise ValueError(f"Reward {twice[0]!r} has a {attribute} in its entry and in {key}. Keep one.")
             values[key] = {**mapping(key), **own}
+
+    # reward_targets wins too, reward by reward, and an empty value there lifts the entry's target.
+    if targets := {reward.name: reward.target for reward in rewards if reward.target}:
+        merged = targets | mapping("reward_targets")
+        values["reward_targets"] = {name: each for name, each in merged.items() if each or name not in targets}
 
     if any(reward.scale is not None for reward in rewards):
         options = mapping("estimator_kwargs")

@@ -1,7 +1,7 @@
 """Progress on standard error: one short line for each logged step, where the Trainer prints every metric."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from transformers.utils import logging
 
 from ..credentials import masked
 from ..printable import printable
+from ..targets import Target
 from .processes import is_main_process
 
 
@@ -30,8 +31,8 @@ def library_bars(*, hidden: bool) -> Iterator[None]:
 
 
 class Progress(TrainerCallback):
-    def __init__(self, names: list[str]) -> None:
-        self.labels = {f"rewards/{name}/mean": name for name in names} | {"completions/mean_length": "tokens"}
+    def __init__(self, names: list[str], targets: Mapping[str, Target]) -> None:
+        self.names, self.targets = names, targets
         self.bar: tqdm | None = None
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -44,15 +45,22 @@ class Progress(TrainerCallback):
             self.bar.update()
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        logs = kwargs["logs"]
         for prefix, kind in (("", "step"), ("eval_", "eval")):
-            figures = [
-                f"{label} {'-' if logs[prefix + key] is None else format(logs[prefix + key], '.2f')}"
-                for key, label in self.labels.items()
-                if prefix + key in logs
-            ]
+            logs = {key.removeprefix(prefix): value for key, value in kwargs["logs"].items() if key.startswith(prefix)}
+            figures = [self._figure(name, logs) for name in self.names if f"rewards/{name}/mean" in logs]
+            if "completions/mean_length" in logs and "tokens" not in self.names:
+                figures.append(f"tokens {logs['completions/mean_length']:.2f}")
             if figures:
                 say(f"{kind} {state.global_step:>{len(str(state.max_steps))}}/{state.max_steps}  {'  '.join(figures)}")
+
+    def _figure(self, name: str, logs: Mapping[str, float | None]) -> str:
+        if (mean := logs[f"rewards/{name}/mean"]) is None:
+            return f"{name} -"
+        if name not in self.targets:
+            return f"{name} {mean:.2f}"
+        low, high, met = (logs.get(f"targets/{name}/{figure}") for figure in ("low", "high", "met"))
+        bounds = "" if low is None else f" [{low:.2f}, {high:.2f}]"
+        return f"{name} {mean:.2f}{bounds} ({self.targets[name]}: {'met' if met else 'missed'})"
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.bar is not None:

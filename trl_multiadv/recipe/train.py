@@ -18,7 +18,7 @@ from ..analysis.records import RESULTS_FILE, RUN_FILE, read_record, write_record
 from ..data.loading import DataArguments
 from ..trainer.checkpoints import check_steps_left, defect, last_complete_checkpoint, writing_to
 from ..trainer.trainer import MultiAdvTrainer
-from .evaluate import describe_held_out, score_held_out
+from .evaluate import describe_held_out, judge_targets, score_held_out
 from .folder import exclusive, make_room
 from .loading import Recipe, Splits, build_recipe, read_settings
 from .processes import on_main_process
@@ -68,7 +68,7 @@ def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
         trainer.remove_callback(PrinterCallback)
         trainer.remove_callback(ProgressCallback)
         if not quiet:
-            trainer.add_callback(Progress(trainer.reward_func_names))
+            trainer.add_callback(Progress(trainer.reward_func_names, recipe.setup.named_targets))
             say(_describe(recipe, splits))
         trainer.add_callback(scores := _Scores(trainer, recipe, held_out, start, quiet))
         trainer.train(resume_from_checkpoint=start.checkpoint)
@@ -81,8 +81,12 @@ def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
             if recipe.options.save_final_model:
                 trainer.save_model()
             trainer.save_state()
+        weights = trainer._pipeline.prices()
         results = {
             **_figures(start.record, scores.after),
+            "targets": {
+                name: figure | {"weight": weights[name]} for name, figure in judge_targets(recipe, scores.after).items()
+            },
             "held_out": described,
             "estimator": recipe.estimator,
             "steps": trainer.state.global_step,
@@ -110,6 +114,7 @@ class _Start:
 def _prepare(recipe: Recipe, folder: Path) -> _Start:
     record, resume = run_record(recipe.settings, recipe.base), recipe.args.resume_from_checkpoint
     settings = record["settings"]
+    record["targets"] = {name: target.model_dump() for name, target in recipe.setup.named_targets.items()}
     if resume is True:
         results = read_record(folder / RESULTS_FILE, "settings")
         if results and not changes(results["settings"], settings):

@@ -43,10 +43,12 @@ class _Entry(Options):
     noise: object = None
     score: Text | None = None
     per: Literal["completion", "turn"] = "completion"
+    at_least: Number | None = None
+    at_most: Number | None = None
 
 
 # Recipes gave these to a user's function before entries had them, so a function with such a parameter still gets them.
-_YIELDING_KEYS = ("score", "per")
+_YIELDING_KEYS = ("score", "per", "at_least", "at_most")
 # Each grader, with the `use` and the options that made it.
 _Graders = list[tuple[object, Grader]]
 
@@ -63,6 +65,7 @@ class RecipeReward:
     scale: Any = None
     schedule: Any = None
     noise: Any = None
+    target: dict[str, float] | None = None
     reads_environments: bool = False
     """It can score only completions that were made in an environment."""
     tasks: Tasks | None = None
@@ -163,6 +166,12 @@ def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: typ
         default_name = environment.__name__
     name = entry.name or entry.score or default_name
     reward = RecipeReward(name, func, entry.weight, scale=entry.scale, schedule=entry.schedule, noise=entry.noise)
+    if target := entry.model_dump(include={"at_least", "at_most"}, exclude_unset=True):
+        if set(target.values()) == {None}:
+            raise ValueError(f"{min(target)} is empty. Give a number, or remove it.")
+        if "weight" in entry.model_fields_set:
+            raise ValueError("A target sets its reward's weight. Remove `weight`, or the target.")
+        reward = replace(reward, target=target)
     if isinstance(func, str):
         return reward
     needs = _required(import_callable(use, base) if entry.score else func)

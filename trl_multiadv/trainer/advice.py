@@ -86,7 +86,7 @@ class Advisor:
         contested = competing.sum(-1) > 1
         if explanation.contributions is None or not contested.any():
             return
-        sizes = explanation.contributions[contested].abs().sum((0, 1))
+        sizes = explanation.contributions[contested].abs().sum((0, 1)) * (weights != 0)
         shares = sizes / sizes.sum()
         spreads = (group.std[:, 0] * competing)[contested].sum(0) / competing[contested].sum(0)
         narrowest = int(spreads.nan_to_num(float("inf")).argmin())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Annotated, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, SkipValidation
 from torch import nn
 from trl import GRPOConfig
 
@@ -14,6 +14,7 @@ from ..estimators.noise import Noise, check_noise_takes_effect
 from ..estimators.registry import Estimator, resolve_estimator
 from ..names import suggest
 from ..rewards.sharing import is_per_turn, name_of
+from ..targets import Target
 from ..validation import Count, Number, Options, Text
 from ..weights.schedules import Schedule, parse_schedule
 from .config import MultiAdvConfig
@@ -27,7 +28,7 @@ T = TypeVar("T")
 
 
 class OwnOptions(Options):
-    """The fields that `MultiAdvConfig` adds, which has their defaults."""
+    """The fields of `MultiAdvConfig` that our stages read. It has their defaults."""
 
     estimator_kwargs: object
     log_rewards: bool
@@ -39,6 +40,8 @@ class OwnOptions(Options):
     reward_noise: dict[str, object] | None
     task_column: Text | None
     task_shares: dict[Annotated[str, BeforeValidator(str)], Annotated[Number, Field(ge=0)]] | None
+    reward_targets: dict[str, object] | None
+    reward_weights: SkipValidation[Sequence[float] | None]  # `as_weights` checks them.
     pacs_beta: Annotated[Number, Field(gt=0)]
 
 
@@ -51,8 +54,13 @@ class Setup:
     estimator: Estimator
     schedules: dict[int, Schedule]
     noise: dict[int, Noise]
+    targets: dict[int, Target]
     sampling_reward: int | None
     per_turn: list[str]
+
+    @property
+    def named_targets(self) -> dict[str, Target]:
+        return {self.names[column]: target for column, target in self.targets.items()}
 
 
 def check_before_loading(
@@ -109,7 +117,9 @@ def _check_config(args: GRPOConfig | None, choice: object) -> tuple[OwnOptions, 
         if args.reward_weights is not None:
             as_weights(args.reward_weights, len(args.reward_weights))
         if args.loss_type in OBJECTIVES:
-            return options, check_objective(args, choice, options.estimator_kwargs, bool(options.reward_noise))
+            return options, check_objective(
+                args, choice, options.estimator_kwargs, options.reward_noise, options.reward_targets
+            )
     return options, resolve_estimator(choice, options.estimator_kwargs)
 
 
@@ -154,6 +164,16 @@ def _check_names(
         if index in per_turn:
             raise ValueError(f"`reward_noise` is for 0/1 rewards, and the sums of {names[index]!r} over turns are not.")
         check_noise_takes_effect(estimator, index, names[index])
+    targets = by_column("reward_targets", options.reward_targets, lambda spec, _: Target.parse(spec))
+    weights = dict(enumerate(() if options.reward_weights is None else options.reward_weights))
+    for index in targets:
+        others = {
+            "its weight would be ignored; leave it at 1": weights.get(index, 1) not in (0, 1),
+            "its schedule would be ignored; remove one of the two": index in schedules,
+            "`reward_noise` would make it a target on the noisy labels; remove one of the two": index in noise,
+        }
+        if clash := next((text for text, applies in others.items() if applies), None):
+            raise ValueError(f"Reward {names[index]!r} has a target, which sets its weight, so {clash}.")
     sampled_by = options.dynamic_sampling_reward
     sampling_reward = None if sampled_by is None else column("dynamic_sampling_reward", sampled_by)
-    return Setup(names, options, estimator, schedules, noise, sampling_reward, [names[index] for index in per_turn])
+    return Setup(names, options, estimator, schedules, noise, targets, sampling_reward, [names[i] for i in per_turn])

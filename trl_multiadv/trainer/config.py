@@ -8,6 +8,8 @@ from trl import GRPOConfig
 from ..estimators.registry import DEFAULT_ESTIMATOR, ESTIMATORS
 from .safe_config import SafeConfig
 
+_MAPPINGS = ("estimator_kwargs", "reward_targets", "reward_schedules", "reward_noise", "task_shares")
+
 if TYPE_CHECKING:
 
     class BaseConfig(SafeConfig):
@@ -30,13 +32,7 @@ class MultiAdvConfig(BaseConfig):
     """Every option of `GRPOConfig`, and those below. `loss_type` also takes "pacs" and "rover"."""
 
     # On the command line, these are given as JSON.
-    _VALID_DICT_FIELDS = [  # noqa: RUF012
-        *GRPOConfig._VALID_DICT_FIELDS,
-        "estimator_kwargs",
-        "reward_schedules",
-        "reward_noise",
-        "task_shares",
-    ]
+    _VALID_DICT_FIELDS = [*GRPOConfig._VALID_DICT_FIELDS, *_MAPPINGS]  # noqa: RUF012
 
     estimator: str = field(
         default=DEFAULT_ESTIMATOR,
@@ -80,6 +76,10 @@ class MultiAdvConfig(BaseConfig):
         default=None, metadata={"help": "By task, its relative share of the prompts, whatever its number of rows."}
     )
     pacs_beta: float = field(default=1.0, metadata={"help": "The scale of the log-ratio score in loss_type='pacs'."})
+    reward_targets: dict | str | None = field(
+        default=None,
+        metadata={"help": "By reward name, at_least and/or at_most for its mean. Training then finds its weight."},
+    )
 
     # The config goes into checkpoints and experiment trackers, where a function such as a lambda cannot.
     def __getstate__(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The logged figures, computed from all completions since the last log. TRL averages its batches' averages."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ..estimators.diagnostics import Tally, diagnose
 from ..estimators.explain import Explanation, concatenate
+from ..intervals import estimate, within
+from ..targets import Target
 from .rollout import Rollout
 from .stages import ByTurn
 
@@ -17,8 +19,8 @@ _PER_REWARD = ("share", "opposes", "constant", "missing", "effective_weight", "s
 
 
 class MetricWindow:
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
+    def __init__(self, names: Sequence[str], targets: Mapping[int, Target]) -> None:
+        self._names, self._targets, self._group_size = names, targets, 1
         self._samples: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
         self._explanations: list[Explanation] = []
         self._weights: list[Tensor] = []
@@ -29,7 +31,7 @@ class MetricWindow:
     ) -> None:
         """`sampled` is all that the policy generated; `explanation` covers the groups that it is trained on."""
         for rollout in sampled:
-            rewards = rollout.rewards.double()
+            rewards, self._group_size = rollout.rewards.double(), rollout.group_size
             totals = (rewards * weights).nansum(-1).masked_fill(rewards.isnan().all(-1), torch.nan)
             self._samples.append((rewards, totals, rollout.lengths.double(), rollout.truncated))
         self._explanations.append(explanation)
@@ -54,6 +56,9 @@ class MetricWindow:
         figures["reward"], figures["reward_std"] = _mean_and_std(totals)
         for name, column in zip(self._names, rewards.T, strict=True):
             figures[f"rewards/{name}/mean"], figures[f"rewards/{name}/std"] = _mean_and_std(column)
+        for index, target in self._targets.items():
+            groups = rewards[:, index].reshape(-1, self._group_size)
+            figures |= {f"targets/{self._names[index]}/{key}": each for key, each in _judged(target, groups).items()}
         return figures
 
     def _attribution(self) -> dict[str, float]:
@@ -71,6 +76,16 @@ class MetricWindow:
 def _mean_and_std(values: Tensor) -> tuple[float, float]:
     values = values[~values.isnan()]
     return values.mean().item(), values.std().item() if len(values) > 1 else math.nan
+
+
+def _judged(target: Target, groups: Tensor) -> dict[str, float]:
+    if not len(present := groups[~groups.isnan()]):
+        return {}
+    binary = bool(((present == 0) | (present == 1)).all())
+    figure = estimate(groups.numpy(), share=binary)
+    figure = figure if binary else within(figure, present.min().item(), present.max().item())
+    judged = target.judge(figure)
+    return {key: float(value) for key in ("low", "high", "met") if isinstance(value := judged[key], float | bool)}
 
 
 def _length_figures(lengths: Tensor, truncated: Tensor) -> dict[str, float]:

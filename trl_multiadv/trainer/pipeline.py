@@ -2,7 +2,11 @@
 
 from collections.abc import Callable
 
+from torch import Tensor
+
 from ..weights.schedules import WeightSchedules
+from ..weights.target_warnings import TargetWarnings
+from ..weights.targets import TargetWeights
 from .adapter import TRL
 from .checks import Setup
 from .credit import EstimatorCredit
@@ -29,14 +33,18 @@ class Pipeline:
         self.evaluation = Evaluation(trl, self.generation)
         sampling = DynamicSampling(trl, setup, self.generation, self.record.warn)
         schedules = WeightSchedules(setup.schedules, setup.names)
+        self.targets = TargetWeights(setup.targets, setup.names, setup.estimator)
+        self._target_warnings = TargetWarnings(setup.targets, setup.names)
 
         self.source: RolloutSource = sampling if setup.options.dynamic_sampling else self.generation
-        self.weights: WeightPolicy = schedules
+        self.schedules: WeightPolicy = schedules
         self.credit: Credit = TurnCredit(setup) if setup.per_turn else EstimatorCredit(setup)
         self.objective = _OBJECTIVES.get(trl.loss_type, PolicyGradient)(trl, fast, setup)
         self.stateful: dict[str, Stateful] = {
             "schedules": schedules,
             "dynamic_sampling": sampling,
+            "targets": self.targets,
+            "target_warnings": self._target_warnings,
             "advice": self.record.advisor,
             "warnings": self.record.warnings,
         }
@@ -44,15 +52,31 @@ class Pipeline:
 
     def batch(self, inputs: Inputs) -> Batch:
         trl, training = self._trl, self._trl.training
-        weights = self.weights.weights(trl.reward_weights, trl.state.global_step)
-        rollout, sampled = (self.source if training else self.evaluation).rollouts(inputs, weights)
+        scheduled = self.schedules.weights(trl.reward_weights, trl.state.global_step)
+        rollout, sampled = (self.source if training else self.evaluation).rollouts(inputs, scheduled)
+        if training:
+            self._observe([each.grouped_rewards for each in sampled])
+        # Targets answer to this very batch. One batch of delay is enough to make them overshoot.
+        weights = self.targets.weights(scheduled, trl.state.global_step)
         rollout.batch["advantages"], explanation, by_turn = self.credit.assign(rollout, weights)
         self.objective.prepare(rollout, weights)
         self.record.add(rollout, sampled, explanation, weights, by_turn)
         if training:
-            self.weights.observe([each.rewards for each in sampled])
             self._new_batch = rollout.batch
         return rollout.batch
+
+    def prices(self) -> dict[str, float]:
+        return self.targets.prices(self.schedules.weights(self._trl.reward_weights, self._trl.state.global_step))
+
+    def _observe(self, rounds: list[Tensor]) -> None:
+        self.schedules.observe(rounds)
+        self.targets.observe(rounds)
+        for warning in self._target_warnings.observe(rounds, self.targets.multipliers):
+            self.record.warn(warning)
+
+    def finish(self) -> None:
+        for warning in self._target_warnings.finish(self.targets.multipliers):
+            self.record.warn(warning)
 
     def micro_batch(self, take: Callable[[], Batch]) -> Batch:
         """`take` is TRL's step, which asks for a new batch when the last one is used up."""

@@ -21,7 +21,7 @@ from .tasks import TaskWindow
 class Record:
     def __init__(self, trl: TRL, setup: Setup) -> None:
         self._trl, self._setup = trl, setup
-        self._windows = {"train": MetricWindow(setup.names), "eval": MetricWindow(setup.names)}
+        self._windows = {mode: MetricWindow(setup.names, setup.targets) for mode in ("train", "eval")}
         self._tasks = {"train": TaskWindow(setup.names), "eval": TaskWindow(setup.names)}
         self.warnings = WarningLog(trl.args.output_dir, trl.accelerator.is_main_process)
         self.advisor = Advisor(setup.names, setup.estimator, mixed=setup.options.task_column is not None)
@@ -47,7 +47,9 @@ class Record:
         if not trl.training:
             return
         self.warnings.step = trl.state.global_step + 1
-        for warning in self.advisor.observe(explanation, weights, last(trl.table["completion"], len(advantages))):
+        chosen = weights.clone()
+        chosen[list(self._setup.targets)] = 0  # Targets have warnings of their own.
+        for warning in self.advisor.observe(explanation, chosen, last(trl.table["completion"], len(advantages))):
             self.warn(warning)
         self.batches += 1
         if self._keeps_log:
@@ -81,7 +83,12 @@ class Record:
         per_reward = {"rewards": _short(explanation.rewards.mT)}
         if explanation.contributions is not None:
             per_reward["contributions"] = _short(explanation.contributions.mT)
-        shared = {"estimator": self._setup.estimator.name, "weights": dict(zip(names, _short(weights), strict=True))}
+        shared: dict[str, object] = {
+            "estimator": self._setup.estimator.name,
+            "weights": dict(zip(names, _short(weights), strict=True)),
+        }
+        if targets := self._setup.named_targets:
+            shared["targets"] = {name: target.model_dump() for name, target in targets.items()}
         prompts, texts = last(trl.table["prompt"], count * size), last(trl.table["completion"], count * size)
 
         for index, advantages in enumerate(_short(explanation.advantages)):

@@ -98,7 +98,7 @@ class Resume:
             warn(f"{checkpoint} was not saved by trl-multiadv, so its rewards and estimator are unknown.")
             return
 
-        saved, current = without_credentials(state["settings"]), self._settings()
+        saved, current = {"reward_targets": None, **without_credentials(state["settings"])}, self._settings()
         if changes := [f"{key} {saved[key]} is now {current[key]}" for key in saved if saved[key] != current[key]]:
             warn(f"Resuming from {checkpoint} with other settings than it had: {'; '.join(changes)}.")
         if saved["batching"] != current["batching"] or trl.args.ignore_data_skip:
@@ -123,6 +123,7 @@ class Resume:
             "reward_schedules": options.reward_schedules,
             "reward_noise": options.reward_noise,
             "task_shares": options.task_shares,
+            "reward_targets": options.reward_targets,
             "dynamic_sampling": options.dynamic_sampling,
             "loss": {"loss_type": args.loss_type, "kl": args.beta != 0},
             "batching": {

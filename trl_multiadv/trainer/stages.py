@@ -18,10 +18,10 @@ class WeightPolicy(Protocol):
     """Every rank shows it the same gathered rewards, so they agree without communicating."""
 
     def weights(self, base: Tensor, step: int) -> Tensor:
-        """The weights for a batch, from the user's own and the number of optimizer steps done."""
+        """The weights for a batch, from those of the policy before it and the number of optimizer steps done."""
 
     def observe(self, rounds: list[Tensor]) -> None:
-        """Take in all that was sampled for one training batch, as matrices [completions, rewards]."""
+        """Take in all that was sampled for one training batch, each round as [groups, generations, rewards]."""
 
 
 class ByTurn(NamedTuple):

@@ -149,7 +149,9 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> Any:
-        return super().train(self._resume.start(resume_from_checkpoint), *args, **kwargs)
+        output = super().train(self._resume.start(resume_from_checkpoint), *args, **kwargs)
+        self._pipeline.finish()
+        return output
 
     @override
     def set_initial_training_values(self, *args: Any, **kwargs: Any) -> Any:

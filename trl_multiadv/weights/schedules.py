@@ -103,7 +103,7 @@ class WeightSchedules:
 
     def observe(self, rounds: list[Tensor]) -> None:
         for name, curriculum in self._curricula.items():
-            mean = torch.cat(rounds)[:, self._names.index(curriculum.after)].double().nanmean()
+            mean = torch.cat(rounds)[..., self._names.index(curriculum.after)].double().nanmean()
             if not mean.isnan():
                 progress = self._progress[name]
                 recent = progress["recent"] = [*progress["recent"], mean.item()][-curriculum.window :]

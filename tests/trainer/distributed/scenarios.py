@@ -103,6 +103,10 @@ if __name__ == "__main__":
         "turns": (turns, {}),
         "metric": (one_sided_metric, {}),
         "resume": (resume, {}),
+        "targets": (
+            resume,
+            {"rewards": (rare, low), "reward_targets": {"low": {"at_least": 0.8}}, "dataset": prompts()},
+        ),
         "shares": (shares, {"max_steps": 15}),
         "dynamic_shares": (shares, dynamic),
         "dynamic": (resume, {"rewards": (rare, low), "dataset": prompts(), **dynamic}),

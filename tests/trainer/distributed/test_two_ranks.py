@@ -95,7 +95,7 @@ def test_a_failure_on_one_rank_stops_both(ranks, kind, words):
     assert [f"Reward 'fragile' {words}" in message for message in ranks[kind]] == [True, True]
 
 
-@pytest.mark.parametrize("name", ["resume", "dynamic", "shares", "dynamic_shares"])
+@pytest.mark.parametrize("name", ["resume", "targets", "dynamic", "shares", "dynamic_shares"])
 def test_resuming_in_the_middle_of_a_batch_is_exact(ranks, tiny_model, name):
     first, second = ranks[name]
     assert all(torch.equal(first["whole"], other) for other in (first["resumed"], second["whole"], second["resumed"]))
@@ -120,6 +120,14 @@ def test_every_batch_keeps_the_tasks_shares_across_ranks(ranks, folder, name):
     assert all((group["task"] == "small") == (group["prompt"] in ("q0", "q1?")) for group in groups)
     first, second = ([entry.get("tasks/small/low") for entry in result["logs"]] for result in ranks[name])
     assert first == second and first[0] > 0
+
+
+def test_every_rank_gives_a_target_the_weight_that_the_log_has(ranks, folder):
+    weights = [group["weights"]["low"] for group in read_groups(folder / "targets") if group["group"] == 0]
+    assert len(set(weights)) == 3 and min(weights) > 0
+    for (completions, advantages), weight in zip(whole_batches(ranks["targets"]), weights, strict=True):
+        rewards = reward_matrix((rare, low), completions).view(3, 4, 2)
+        torch.testing.assert_close(advantages, compute_advantages(rewards, "gdpo", [1, weight]).flatten())
 
 
 def test_pacs_gets_its_own_ranks_labels(ranks):

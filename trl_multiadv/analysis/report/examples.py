@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...intervals import row_means
 from ...transcripts import answers, transcript
 from ..completions import completions_file, read_completions
-from ..intervals import row_means
 from .run import Json
 
 PROMPTS = 24

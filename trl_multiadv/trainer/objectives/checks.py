@@ -27,7 +27,7 @@ _TARGETS = {
 }
 
 
-def check_objective(args: GRPOConfig, choice: object, options: object, has_noise: bool) -> Estimator:
+def check_objective(args: GRPOConfig, choice: object, options: object, noise: object, targets: object) -> Estimator:
     loss = f"loss_type={args.loss_type!r}"
     if resolve_estimator(choice).name not in (DEFAULT_ESTIMATOR, _CENTRED.name) or options:
         raise ValueError(
@@ -41,12 +41,14 @@ def check_objective(args: GRPOConfig, choice: object, options: object, has_noise
     if args.use_vllm and args.vllm_importance_sampling_correction:
         raise ValueError(f"{loss} has no importance weights. Set vllm_importance_sampling_correction=False.")
     if args.loss_type == "pacs":
-        _check_pacs(args, has_noise)
+        _check_pacs(args, noise, targets)
     return _CENTRED
 
 
-def _check_pacs(args: GRPOConfig, has_noise: bool) -> None:
-    if has_noise:
+def _check_pacs(args: GRPOConfig, noise: object, targets: object) -> None:
+    if targets:
+        raise ValueError("loss_type='pacs' reads rewards as labels from 0 to 1, which `reward_targets` cannot weight.")
+    if noise:
         raise ValueError("loss_type='pacs' reads rewards as labels, so `reward_noise` would have no effect.")
     if args.per_device_train_batch_size % (args.num_generations or 1):
         raise ValueError(

@@ -33,6 +33,7 @@ class DynamicSampling:
     def __init__(self, trl: TRL, setup: Setup, generation: Generation, warn: Callable[[str], None]) -> None:
         self._trl, self._generation, self._warn = trl, generation, warn
         self._reward, self._limit = setup.sampling_reward, setup.options.dynamic_sampling_rounds
+        self._targets = list(setup.targets)
         self._column = setup.options.task_column if setup.options.task_shares else None
         self._task_rows: TaskRows | None = None
         self._drawn = Counter[str]()
@@ -85,7 +86,9 @@ class DynamicSampling:
 
     def _has_signal(self, rollout: Rollout, weights: Tensor) -> Tensor:
         varies = Moments(rollout.grouped_returns.movedim(2, 0).double(), GROUP, ddof=1).varies.any(0)[:, 0]
-        in_any = (varies & (weights != 0)).any(-1)
+        counts = weights != 0
+        counts[self._targets] = True  # A target's weight is set after sampling, from all the rounds.
+        in_any = (varies & counts).any(-1)
         if self._reward is None:
             return in_any
         # A task that the chosen reward does not apply to could never fill its share.

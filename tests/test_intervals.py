@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trl_multiadv.analysis.intervals import estimate
+from trl_multiadv.intervals import estimate
 
 
 def test_independent_values_get_students_interval():

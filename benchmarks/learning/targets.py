@@ -1,0 +1,228 @@
+"""Targets against a grid of fixed weights, on the tiny transformer. The same command continues a stopped run.
+
+python -m benchmarks.learning.targets [--folder runs/targets-benchmark] [--plot targets.png]
+"""
+
+import argparse
+import gc
+import itertools
+import json
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from datasets import Dataset
+from transformers import PrinterCallback
+from transformers.utils.logging import disable_progress_bar
+
+from trl_multiadv import MultiAdvConfig, MultiAdvTrainer, rewards
+from trl_multiadv.cli.output import print_table
+from trl_multiadv.cli.recipe_options import interval
+from trl_multiadv.estimators.registry import ESTIMATORS
+from trl_multiadv.intervals import estimate
+from trl_multiadv.targets import Target
+
+from . import guesses
+
+Bounds = dict[str, dict[str, float]]
+
+
+class Task(NamedTuple):
+    rewards: list[str]  # The first is maximised.
+    targets: list[Bounds]
+    grid: list[list[float]]  # The other rewards' weights, beside 1 for the first.
+
+
+TASKS = {
+    "length": Task(
+        ["hit", "tokens"],
+        [{"tokens": {"at_most": bound}} for bound in (2.5, 3.0, 3.5)],
+        [[-weight] for weight in np.geomspace(0.05, 2, 16).round(3).tolist()],
+    ),
+    "abstain": Task(
+        ["right", "wrong"],
+        [{"wrong": {"at_most": bound}} for bound in (0.1, 0.2, 0.3)],
+        [[-weight] for weight in np.geomspace(0.2, 8, 16).round(3).tolist()],
+    ),
+    "two": Task(
+        ["hit", "tokens", "clean"],
+        [
+            {"tokens": {"at_most": most}, "clean": {"at_least": least}}
+            for most, least in ((2.5, 0.9), (3, 0.8), (3.5, 0.7))
+        ],
+        [list(pair) for pair in itertools.product((-0.15, -0.3, -0.6, -1.2), (0.15, 0.3, 0.6, 1.2))],
+    ),
+}
+
+
+class Runs:
+    """Trains on request, and remembers each run's held-out means in `runs.jsonl`."""
+
+    def __init__(self, folder: Path, steps: int, learning_rate: float) -> None:
+        guesses.prepare(folder)
+        self.folder, self.file, self.steps, self.learning_rate = folder, folder / "runs.jsonl", steps, learning_rate
+        self.train, self.test = (
+            Dataset.from_list(list(map(json.loads, (folder / f"{split}.jsonl").read_text().splitlines())))
+            for split in ("train", "test")
+        )
+
+    def means(self, task: str, estimator: str, setting: Bounds | list[float], seeds: range) -> np.ndarray:
+        """[seeds, rewards], after training with targets or with fixed weights."""
+        lines = self.file.read_text().splitlines() if self.file.exists() else []
+        done = dict(map(json.loads, lines))
+        keys = [json.dumps([task, estimator, setting, self.steps, self.learning_rate, seed]) for seed in seeds]
+        for key, seed in zip(keys, seeds, strict=True):
+            if key not in done:
+                done[key] = self._train(TASKS[task].rewards, estimator, setting, seed)
+                with self.file.open("a") as file:
+                    file.write(json.dumps([key, done[key]]) + "\n")
+        return np.array([done[key] for key in keys])
+
+    def _train(self, names: list[str], estimator: str, setting: Bounds | list[float], seed: int) -> list[float]:
+        tokens = rewards.token_count()
+        tokens.__name__ = "tokens"
+        args = MultiAdvConfig(
+            str(self.folder / "scratch"),
+            estimator=estimator,
+            **{"reward_targets": setting} if isinstance(setting, dict) else {"reward_weights": [1.0, *setting]},
+            max_completion_length=guesses.LONGEST,
+            num_generations=4,
+            per_device_train_batch_size=64,
+            per_device_eval_batch_size=2048,
+            max_steps=self.steps,
+            learning_rate=self.learning_rate,  # It falls linearly to 0.
+            max_grad_norm=0,  # Clipping would act on estimators with large advantages and not on the others.
+            seed=seed,
+            use_cpu=True,
+            bf16=False,
+            gradient_checkpointing=False,
+            log_rewards=False,
+            logging_strategy="no",
+            save_strategy="no",
+            report_to=[],
+            disable_tqdm=True,
+        )
+        functions = [tokens if name == "tokens" else getattr(guesses, name) for name in names]
+        trainer = MultiAdvTrainer(str(self.folder / "model"), functions, args, self.train)
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+        return trainer._score_held_out(self.test, num_generations=1, seed=seed).rewards.mean((0, 1)).tolist()
+
+
+def misses(task: str, bounds: Bounds, means: np.ndarray) -> np.ndarray:
+    """[..., targets]: the distance past each bound, in tolerances of 5% for a length and 0.03 for a rate."""
+    columns = []
+    for name, each in bounds.items():
+        gaps = np.vectorize(Target(**each).gap)(means[..., TASKS[task].rewards.index(name)])
+        columns.append(gaps / (0.05 * each["at_most"] if name == "tokens" else 0.03))
+    return np.stack(columns, axis=-1)
+
+
+def counts(task: str, bounds: Bounds, means: np.ndarray) -> list[int]:
+    """How many runs met all targets, missed none by more than its tolerance, and were that near on either side."""
+    past = misses(task, bounds, means)
+    return [int(test.all(-1).sum()) for test in (past <= 0, past <= 1, abs(past) <= 1)]
+
+
+def best_grid_point(runs: Runs, task: str, bounds: Bounds, arguments: argparse.Namespace) -> list[float] | None:
+    """Of the weightings that meet the targets on the first seeds, the best one that still does on all seeds."""
+    grid, few, every = TASKS[task].grid, range(arguments.few_seeds), range(arguments.seeds)
+    screened = np.array([runs.means(task, arguments.estimator, weights, few).mean(0) for weights in grid])
+    for index in np.argsort(-screened[:, 0]):
+        if (misses(task, bounds, screened[index]) <= 1).all():
+            means = runs.means(task, arguments.estimator, grid[index], every).mean(0)
+            if (misses(task, bounds, means) <= 1).all():
+                return grid[index]
+    return None
+
+
+def report_targets(runs: Runs, arguments: argparse.Namespace) -> None:
+    seeds, rows = range(arguments.seeds), []
+    for task, bounds in cases(arguments):
+        means = runs.means(task, arguments.estimator, bounds, seeds)
+        share = means[:, 0].mean() / guesses.best(TASKS[task].rewards, bounds)
+        label = ", ".join(f"{name} {Target(**each)}" for name, each in bounds.items())
+        reached = ", ".join(f"{mean:.3f}" for mean in means.mean(0)[1:])
+        rows.append([task, label, reached, *counts(task, bounds, means), means[:, 0].mean(), f"{share:.0%}"])
+        if weights := best_grid_point(runs, task, bounds, arguments):
+            fixed = runs.means(task, arguments.estimator, weights, seeds)
+            rows[-1] += [
+                weights,
+                counts(task, bounds, fixed)[1],
+                interval(estimate(means[:, 0] - fixed[:, 0]), signed=True),
+            ]
+        else:
+            rows[-1] += ["none meets it", None, None]
+    headers = ["task", "targets", "reached", "met", "near or met", "near", "main reward", "of the best"]
+    title = f"{arguments.estimator} with targets, over {len(seeds)} seeds"
+    print_table(title, [*headers, "best grid point", "its runs near or met", "targets minus it [95%]"], rows)
+
+
+def report_estimators(runs: Runs, arguments: argparse.Namespace) -> None:
+    rows = []
+    for estimator in arguments.estimators:
+        totals, shares = np.zeros(3, dtype=int), {task: [] for task in arguments.tasks}
+        for task, bounds in cases(arguments):
+            means = runs.means(task, estimator, bounds, range(arguments.few_seeds))
+            totals += counts(task, bounds, means)
+            shares[task].append(means[:, 0].mean() / guesses.best(TASKS[task].rewards, bounds))
+        rows.append([estimator, *totals.tolist(), *(f"{np.mean(each):.0%}" for each in shares.values())])
+    title = f"Targets under each estimator: {arguments.few_seeds * len(cases(arguments))} runs each"
+    print_table(title, ["estimator", "met", "near or met", "near", *(f"{task}, of the best" for task in shares)], rows)
+
+
+def plot(runs: Runs, arguments: argparse.Namespace) -> None:
+    from matplotlib.figure import Figure
+
+    labels = {"length": ("tokens on average", "hits"), "abstain": ("wrong answers", "right answers")}
+    tasks = [task for task in arguments.tasks if task in labels]
+    figure = Figure(figsize=(4.6 * len(tasks), 3.9), layout="constrained")
+    for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
+        (names, targets, grid), few = TASKS[task], range(arguments.few_seeds)
+        cloud = np.concatenate([runs.means(task, arguments.estimator, weights, few) for weights in grid])
+        axes.plot(cloud[:, 1], cloud[:, 0], "o", color="0.65", markersize=5, label="16 fixed weightings")
+        costs = np.linspace(max(cloud[:, 1].min(), names[1] == "tokens"), cloud[:, 1].max(), 60)
+        limit = [guesses.best(names, {names[1]: {"at_most": cost}}) for cost in costs]
+        axes.plot(costs, limit, color="0.3", linewidth=1, label="the best possible")
+        for bounds in targets:
+            means = runs.means(task, arguments.estimator, bounds, range(arguments.seeds))
+            axes.axvline(bounds[names[1]]["at_most"], color="#D55E00", linestyle=":", linewidth=1, label="targets")
+            axes.plot(means[:, 1], means[:, 0], "o", color="#D55E00", markersize=4, label="runs with a target")
+        axes.set(xlabel=labels[task][0], ylabel=labels[task][1])
+        axes.spines[["top", "right"]].set_visible(False)
+    handles = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.legend(handles.values(), handles, loc="outside upper center", ncols=4, frameon=False)
+    figure.savefig(arguments.plot, dpi=130)
+
+
+def cases(arguments: argparse.Namespace) -> list[tuple[str, Bounds]]:
+    return [(task, bounds) for task in arguments.tasks for bounds in TASKS[task].targets]
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=Path("runs/targets-benchmark"))
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--estimator", default="gdpo", help="the one that is set against the grid")
+    # dr_grpo is rloo times a constant, which Adam divides out.
+    parser.add_argument("--estimators", nargs="*", default=[name for name in ESTIMATORS if name != "dr_grpo"])
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--few-seeds", type=int, default=2, help="for screening the grid and comparing estimators")
+    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--learning-rate", type=float, default=2e-3)
+    parser.add_argument("--plot", type=Path, help="an image file for the trade-offs")
+    arguments = parser.parse_args(argv)
+    runs = Runs(arguments.folder, arguments.steps, arguments.learning_rate)
+    report_targets(runs, arguments)
+    if arguments.estimators:
+        report_estimators(runs, arguments)
+    if arguments.plot:
+        plot(runs, arguments)
+
+
+if __name__ == "__main__":
+    disable_progress_bar()
+    logging.getLogger("trl_multiadv").setLevel(logging.ERROR)
+    gc.freeze()  # Each run collects garbage twice, and walking the imported libraries would take a fifth of its time.
+    main()

@@ -1,0 +1,83 @@
+"""Targets from a recipe, through every command that shows them."""
+
+import json
+import re
+
+import pytest
+
+from tests.recipe.support import write_recipe
+from trl_multiadv.cli import main
+from trl_multiadv.recipe.loading import build_recipe, read_settings
+from trl_multiadv.reward_log import read_groups
+
+REWARDS = [
+    {"use": "own.py:vowels"},
+    {"use": "own.py:digits", "at_least": 2},
+    {"name": "tokens", "use": "token_count", "at_most": 30},
+]
+
+
+def test_train_eval_plot_and_replay_show_the_targets(tmp_path, tiny_model, capsys):
+    run = tmp_path / "run"
+
+    def command(*words):
+        assert main(list(map(str, words))) == 0
+        return capsys.readouterr()
+
+    printed = command("train", "--config", write_recipe(tmp_path, tiny_model, rewards=REWARDS))
+    assert re.search(r"step 1/2 .* digits \S+ \[\S+, \S+\] \(at least 2: missed\) .*\(at most 30: met\)\n", printed.err)
+    assert re.search(r"digits +at least 2 +\S+ \[.*\] +missed +\d", printed.out)
+    assert re.search(r"tokens +at most 30 +\S+ \[.*\] +met +0\b", printed.out)
+    results = json.loads((run / "results.json").read_text())
+    figure = {key: results["after"]["digits"][key] for key in ("mean", "low", "high")}
+    weights = [group["weights"]["digits"] for group in read_groups(run)]
+    expected = {"at_least": 2, "at_most": None, **figure, "met": False}
+    assert results["targets"]["digits"] == expected | {"weight": pytest.approx(sum(weights) / 4)}
+    assert json.loads(command("eval", "--model", run, "--json").out)["targets"]["digits"] == expected
+
+    replayed = json.loads(command("replay", run, "--json").out)["rewards"]
+    assert [replayed[name]["weight"] for name in replayed] == pytest.approx([1, sum(weights) / 4, 0], rel=1e-5)
+    for kind, words in (("rewards", "Dashed lines are targets"), ("weights", ">weight<")):
+        command("plot", run, "--kind", kind, "--output", tmp_path / "plot.svg")
+        assert words in (tmp_path / "plot.svg").read_text()
+
+
+def test_compare_holds_fixed_weights_against_the_same_targets(tmp_path, tiny_model, capsys):
+    recipe = write_recipe(tmp_path, tiny_model, rewards=REWARDS, max_steps=1, eval_greedy=False)
+    lifted = "rloo.reward_targets={digits: null, tokens: null}"
+    assert main(["compare", "--config", str(recipe), "--estimators", "gdpo,rloo", "--seeds", "0", "--set", lifted]) == 0
+    assert re.search(
+        r"rloo +digits +at least 2 .* missed.* 0 of 1\s+rloo +tokens .* met.* 1 of 1", capsys.readouterr().out
+    )
+    assert next(read_groups(tmp_path / "run-compare/rloo/seed-0"))["weights"]["tokens"] == 1
+
+
+def targets_of(tmp_path, **changes):
+    return build_recipe(*read_settings(write_recipe(tmp_path, "no-model", **changes))).args.reward_targets
+
+
+def test_the_top_level_key_wins_reward_by_reward(tmp_path):
+    targets = targets_of(tmp_path, rewards=REWARDS, reward_targets={"tokens": {"at_most": 5}})
+    assert targets == {"digits": {"at_least": 2}, "tokens": {"at_most": 5}}
+
+
+def test_a_function_with_a_parameter_of_that_name_still_gets_the_key(tmp_path):
+    (tmp_path / "old.py").write_text("def short(completions, at_most, **kwargs): return [at_most]")
+    assert targets_of(tmp_path, rewards=[{"use": "old.py:short", "at_most": 3, "at_least": 1}]) == {
+        "short": {"at_least": 1}
+    }
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"at_most": 3, "weight": 1}, "Remove `weight`, or the target"),
+        ({"at_most": "thirty"}, r"Reward 1 \(token_count\): at_most must be a finite number"),
+        ({"at_most": None}, "at_most is empty"),
+        ({"at_most": 3, "at_least": 4}, "no mean meets both"),
+        ({"at_mots": 3}, "Did you mean 'at_most'"),
+    ],
+)
+def test_a_bad_entry_is_refused(tmp_path, keys, message):
+    with pytest.raises(ValueError, match=message):
+        targets_of(tmp_path, rewards=[{"use": "token_count", **keys}])

@@ -1,0 +1,114 @@
+"""Say once why a target is missed: its reward never varies, another target conflicts, or it is out of reach."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..estimators.stats import GROUP, Moments
+from ..targets import Target
+from .targets import LARGEST_MULTIPLIER, MEMORY, Multiplier, running
+
+PATIENCE = 20  # Batches.
+PROGRESS = 0.1  # Closing this share of the gap shows that the model is still on its way.
+CONFLICT = -0.3  # The correlation within groups below which two rewards pull against each other.
+
+
+@dataclass
+class _History:
+    recent: list[float] = field(default_factory=list)  # The last batches' means.
+    nearest: float | None = None
+    gap: float | None = None  # At the last progress.
+    stalled: int = 0
+    constant: int = 0
+    batches: int = 0
+    covariances: dict[str, float] = field(default_factory=dict)  # Within groups, with each target's reward.
+    warned: bool = False
+
+
+class TargetWarnings:
+    def __init__(self, targets: Mapping[int, Target], names: Sequence[str]) -> None:
+        self._columns = list(targets)
+        self._targets = {names[column]: target for column, target in targets.items()}
+        self._histories = {name: _History() for name in self._targets}
+
+    def observe(self, rounds: list[Tensor], multipliers: Mapping[str, Multiplier]) -> list[str]:
+        """The warnings that this batch makes due."""
+        if not self._targets:
+            return []
+        rewards = torch.cat(rounds)[..., self._columns].double()
+        group = Moments(rewards, GROUP, ddof=1)
+        centred = group.centred.flatten(0, 1)
+        covariances: list[list[float]] = (centred.T @ centred / len(centred)).tolist()
+        for index, (name, target) in enumerate(self._targets.items()):
+            history = self._histories[name]
+            history.batches += 1
+            history.constant = 0 if group.varies[..., index].any() else history.constant + 1
+            for other, covariance in zip(self._targets, covariances[index], strict=True):
+                history.covariances[other] = running(history.covariances.get(other), covariance)
+            if math.isnan(mean := rewards[..., index].nanmean().item()):
+                continue
+            history.recent = [*history.recent, mean][-MEMORY:]
+            gap = target.gap(mean := sum(history.recent) / len(history.recent))
+            if history.nearest is None or len(history.recent) < MEMORY or gap < target.gap(history.nearest):
+                history.nearest = mean
+            dominates = abs(multipliers[name].value) > LARGEST_MULTIPLIER / 2
+            if dominates and history.gap is not None and gap > (1 - PROGRESS) * history.gap > 0:
+                history.stalled += 1
+            else:
+                history.stalled, history.gap = 0, gap
+        due = [name for name, each in self._histories.items() if max(each.stalled, each.constant) >= PATIENCE]
+        return self._warnings(due, multipliers)
+
+    def finish(self, multipliers: Mapping[str, Multiplier]) -> list[str]:
+        """A run that ends too soon for the warnings above gets them now."""
+        return self._warnings([name for name, each in self._histories.items() if each.batches], multipliers)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: asdict(history) for name, history in self._histories.items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._histories = {name: _History(**state.get(name, {})) for name in self._targets}
+
+    def _warnings(self, names: list[str], multipliers: Mapping[str, Multiplier]) -> list[str]:
+        warnings = []
+        for name in names:
+            history, target = self._histories[name], self._targets[name]
+            # Noise puts about half of the batches on each side of a target that is being held.
+            if not history.warned and all(target.gap(mean) > 0 for mean in history.recent):
+                history.warned = True
+                warnings.append(self._explain(name, multipliers))
+        return warnings
+
+    def _explain(self, name: str, multipliers: Mapping[str, Multiplier]) -> str:
+        history = self._histories[name]
+        if history.nearest is None:
+            return f"The target {self._label(name)} has no effect: its reward is always missing. Check the function."
+        if history.constant >= min(PATIENCE, history.batches):
+            return (
+                f"The target {self._label(name)} is missed, at {history.recent[-1]:.3g}, and its reward has not varied "
+                f"within a group for {history.constant} batches, so no weight can move it. Check the function, give "
+                "partial credit, or raise num_generations."
+            )
+        for other in self._targets:
+            rival = self._histories[other]
+            spread = math.sqrt(history.covariances[name] * rival.covariances[other])
+            pull = multipliers[name].value * multipliers[other].value
+            opposed = math.copysign(1, pull) * history.covariances[other] < CONFLICT * spread
+            if opposed and abs(multipliers[other].value) > abs(multipliers[name].value) / 3:
+                rival.warned = True
+                return (
+                    f"The targets {self._label(name)} and {self._label(other)} conflict: completions that help one "
+                    f"hurt the other. They came to {history.nearest:.3g} and {rival.nearest:.3g} at best, and are now "
+                    f"at {history.recent[-1]:.3g} and {rival.recent[-1]:.3g}. Loosen one of them."
+                )
+        return (
+            f"The target {self._label(name)} is out of reach of this run: its mean came to {history.nearest:.3g} at "
+            "best, and the other rewards pay for the attempt. Loosen it, or train longer or at a higher learning rate."
+        )
+
+    def _label(self, name: str) -> str:
+        return f"{name!r} ({self._targets[name]})"
