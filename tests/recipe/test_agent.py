@@ -98,6 +98,13 @@ def test_a_task_of_a_mixture_keeps_its_credit_per_turn(small):
     assert any(len(turns) > 1 and None not in turns for turns in scored)
 
 
+def test_an_environments_reward_takes_a_target_and_gates_another(small):
+    entries = [{"use": "environment", "at_least": 0.9}, {"use": "length_budget", "max_tokens": 9, "only_if": "Lock"}]
+    recipe = build_recipe(*read_settings("lock.yaml", small | {"rewards": entries}))
+    assert recipe.args.reward_targets == {"Lock": {"at_least": 0.9}}
+    assert [reward.reads_environments for reward in recipe.rewards] == [True, True]
+
+
 def test_a_function_with_a_parameter_named_per_still_gets_it(folder):
     (reward,) = build_rewards([{"use": "own.py:rate", "per": 4}], folder)
     assert reward.func(completions=["a"]) == [0.25]

@@ -3,6 +3,8 @@ from functools import partial
 import pytest
 
 from tests.trainer.agents import agent, length
+from tests.trainer.helpers import logged
+from trl_multiadv.reward_log import read_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are using 'environment_factory'")
 
@@ -28,6 +30,14 @@ def test_an_environments_reward_takes_the_weight_after_the_functions(tiny_model,
     trainer.train()
     assert trainer.batches[0]["advantages"].abs().tolist() == [1.5] * 16
     assert trainer.args.reward_weights == weights
+
+
+def test_an_environments_reward_takes_a_target(tiny_model, tmp_path):
+    options = {"extra": {"environment_factory": Game}, "reward_targets": {"Game": {"at_most": 0.1}}, "max_steps": 2}
+    trainer = agent(tiny_model, tmp_path, [length], **options)
+    trainer.train()
+    assert logged(trainer, "rewards/Game/weight")[-1] < 0
+    assert list(read_groups(tmp_path))[-1]["weights"]["Game"] < 0
 
 
 @pytest.mark.parametrize("factory", [Game, partial(Game), {"a": Game, "b": Game}])
