@@ -108,6 +108,15 @@ def test_a_plain_config_works_and_the_argument_wins(tiny_model, tmp_path):
         assert batch["advantages"].tolist() == pytest.approx(low(completions_in(batch)))
 
 
+@pytest.mark.parametrize(
+    ("options", "times"),
+    [({"config": GRPOConfig}, 1), ({"config": GRPOConfig, "extra": {"estimator": "gdpo"}}, 0), ({}, 0)],
+)
+def test_a_plain_config_is_told_once_that_the_algorithm_changed(tiny_model, tmp_path, caplog, options, times):
+    trained(tiny_model, tmp_path, max_steps=1, **options)
+    assert caplog.text.count("estimator='reward_sum' for TRL's algorithm") == times
+
+
 def test_a_config_with_a_lambda_can_be_saved_and_copied(tmp_path):
     config = make_config(tmp_path, estimator=lambda rewards, weights: rewards @ weights)
     assert pickle.loads(pickle.dumps(config)).estimator == "<lambda>"

@@ -13,6 +13,7 @@ from .adapter import TRL
 from .advice import Advisor, small_batch_warning
 from .checks import Setup
 from .metrics import MetricWindow
+from .objectives.checks import OBJECTIVES
 from .rollout import Rollout
 from .stages import ByTurn
 from .tasks import TaskWindow
@@ -28,6 +29,14 @@ class Record:
         self.batches = 0
         if warning := small_batch_warning(setup.estimator, trl.args.generation_batch_size // trl.num_generations):
             self.warn(warning)
+
+    def announce_default(self) -> None:
+        """A script that only changed its trainer's class has also changed its algorithm."""
+        if self._trl.loss_type not in OBJECTIVES:
+            self.warn(
+                f"Rewards are combined by {self._setup.estimator.name}, which standardises each one, and not by TRL's "
+                "plain sum. Pass estimator='reward_sum' for TRL's algorithm, or name an estimator to silence this."
+            )
 
     def add(
         self,

@@ -62,6 +62,8 @@ class MultiAdvTrainer(GRPOTrainer):
         setup = self._setup = setup_for(tuple(trl.reward_names))
         self._fast = FastPath(trl)
         self._pipeline = Pipeline(trl, setup, self._fast)
+        if estimator is None and not hasattr(trl.args, "estimator"):
+            self._pipeline.record.announce_default()
         self._held_out = HeldOut(trl, self._pipeline.generation)
         self._card = ModelCard(trl, setup)
         self._resume = Resume(trl, setup, self._pipeline)
