@@ -1,6 +1,6 @@
 import pytest
 
-from trl_multiadv.transcripts import answers, transcript
+from trl_multiadv.transcripts import answers, output, transcript
 
 
 def test_an_agents_turns_keep_their_calls_and_results():
@@ -12,6 +12,7 @@ def test_an_agents_turns_keep_their_calls_and_results():
     ]
     expected = '[assistant] <think>Look.</think>\n→ search({"query": "é"})\n[tool] 3\n[assistant] (image)Three.'
     assert transcript(messages) == expected
+    assert output(messages) == '<think>Look.</think>\n→ search({"query": "é"})\n(image)Three.'
     assert transcript([{"role": "assistant", "content": "4"}]) == transcript("4") == "4"
 
 

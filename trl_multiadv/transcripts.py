@@ -24,6 +24,14 @@ def transcript(messages: object) -> str:
     return "\n".join(f"[{turn.get('role')}] {_turn(turn)}" for turn in turns)
 
 
+def output(completion: object) -> str:
+    """What the model itself wrote, for comparing completions. A tool's results are not its output."""
+    if isinstance(completion, list):
+        turns = [each for each in completion if not (isinstance(each, Mapping) and each.get("role") == "tool")]
+        return "\n".join(transcript([turn]) for turn in turns).strip()
+    return transcript(completion).strip()
+
+
 def answers(text: str) -> list[str]:
     """The distinct JSON fields, short tags, boxed answers and `Label: value` lines of a text."""
     found = (f"{match['key']}: {match['value']}" if match["key"] else match[0] for match in _ANSWER.finditer(text))

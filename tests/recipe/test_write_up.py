@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -40,6 +41,15 @@ def test_the_page_and_the_card_give_the_results(finished):
     assert "drowns the others" in page and "The same prompts" in page and "has not finished" not in page
     assert "12 steps with trl-multiadv, by the shrinkage estimator" in card and "Cite TRL as" in card
     assert card.count(f"{after['mean']:.3f} ({after['low']:.3f} to {after['high']:.3f}) |\n") == 1
+
+
+def test_the_page_and_the_card_judge_targets(tiny_model, tmp_path):
+    rewards = [{"use": "own.py:vowels", "at_most": 2}, {"use": "own.py:digits", "at_least": 0.9}]
+    run_recipe(write_recipe(tmp_path, tiny_model, rewards=rewards), quiet=True)
+    page, card = ((tmp_path / "run" / name).read_text() for name in ("report.html", "README.md"))
+    assert "| vowels | set by its target | at most 2: met |" in card and "| at least 0.9: missed |" in card
+    assert re.findall(r"target (met|missed)<", page) == ["met", "missed"]
+    assert "<td>at least 0.9</td>" in page and page.count('class="bound"') == 2
 
 
 @pytest.mark.parametrize("step", [2, 11])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..credentials import without_credentials
+from ..credentials import masked, without_credentials
 from .records import FORMAT_VERSION, parse_record
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def write_completions(path: Path, rows: Iterable[Mapping[str, object]], scores: 
                         "index": index,
                         "decoding": decoding,
                         "row": _plain(without_credentials(row)),
-                        "completions": _plain(without_credentials(scored.completions[index])),
+                        "completions": _plain(scored.completions[index]),
                         "rewards": dict(zip(scored.names, _plain(scored.rewards[index].T.tolist()), strict=True)),
                         "lengths": scored.lengths[index].tolist(),
                         "truncated": scored.truncated[index].tolist(),
@@ -48,13 +48,15 @@ def read_completions(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _plain(value: object) -> Any:
-    """Strict JSON: null for NaN, and only the type's name for bytes or an image."""
+    """Strict JSON: text masked, null for NaN, and only the type's name for bytes or an image."""
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    if value is None or isinstance(value, str | int):
+    if isinstance(value, str):
+        return masked(value)
+    if value is None or isinstance(value, int):
         return value
     return f"({type(value).__name__})" if isinstance(value, bytes) or hasattr(value, "tobytes") else str(value)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..credentials import masked
 from ..estimators.stats import GROUP, Moments
-from ..transcripts import answers, transcript
+from ..transcripts import answers, output
 
 WINDOW_GROUPS, WINDOW_BATCHES = 24, 3
 NEARLY_ALL, MOST = 0.9, 2 / 3
@@ -57,7 +57,7 @@ class Collapse:
     def observe(self, rewards: Tensor, weights: Tensor, completions: Sequence[object]) -> dict[str, str]:
         """What holds now, as warnings by kind. `rewards` is [groups, generations, rewards]."""
         group, size = Moments(rewards, GROUP, ddof=1), rewards.shape[1]
-        texts = [transcript(each).strip() for each in completions]
+        texts = list(map(output, completions))
         # An answer is a whole text, or a part of one, which is marked by a space in front.
         said = [[text, *(f" {part}" for part in answers(text))] for text in texts]
         found: dict[str, str] = {}

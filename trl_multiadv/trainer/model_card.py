@@ -28,11 +28,15 @@ class ModelCard:
     def _section(self) -> str:
         trl, setup = self._trl, self._setup
         method = f"{trl.loss_type} loss" if trl.loss_type in OBJECTIVES else f"{setup.estimator.name} estimator"
-        weights = [
-            f"{weight:g}{', scheduled' * (column in setup.schedules)}"
-            for column, weight in enumerate(trl.reward_weights.tolist())
-        ]
-        columns = {"reward": list(map(_plain, setup.names)), "weight": weights} | self._results()
+        weights, targets = [], []
+        for column, (name, weight) in enumerate(zip(setup.names, trl.reward_weights.tolist(), strict=True)):
+            target, mean = setup.targets.get(column), self.results.get("after", {}).get(name, {}).get("mean")
+            fixed = f"{weight:g}, scheduled" if column in setup.schedules else f"{weight:g}"
+            verdict = "" if target is None or mean is None else ": met" if target.gap(mean) <= 0 else ": missed"
+            weights.append("set by its target" if target else fixed)
+            targets.append(f"{target or ''}{verdict}")
+        columns = {"reward": list(map(_plain, setup.names)), "weight": weights}
+        columns |= ({"target": targets} if setup.targets else {}) | self._results()
         rows = [list(columns), ["---"] * len(columns), *zip(*columns.values(), strict=True)]
         lines = [
             "### Rewards and results\n",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...intervals import row_means
-from ...transcripts import answers, transcript
+from ...transcripts import answers, output, transcript
 from ..completions import completions_file, read_completions
 from .run import Json
 
@@ -52,7 +52,7 @@ class Repeats:
     """How often each whole output occurs among some groups, and each short answer within an output."""
 
     def __init__(self, groups: Iterable[Json]) -> None:
-        texts = [[transcript(each).strip() for each in group["completions"]] for group in groups]
+        texts = [list(map(output, group["completions"])) for group in groups]
         self.groups, self.total = len(texts), sum(map(len, texts))
         self.counts = Counter(text for group in texts for text in group)
         self.whole = _commonest(texts)
