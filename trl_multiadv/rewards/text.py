@@ -1,8 +1,8 @@
 """Read completions, in either of TRL's forms."""
 
 import json
+import os
 import re
-import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -122,8 +122,16 @@ def fenced_blocks(text: str) -> list[tuple[str, str]]:
                 fence, language, body = opening[1], opening[2].lower(), []
         elif line.rstrip().removesuffix("</answer>").endswith(fence):
             body.append(line.rstrip().removesuffix("</answer>").rstrip("`"))
-            blocks.append((language, textwrap.dedent("\n".join(body))))
+            blocks.append((language, _dedented(body)))
             fence = ""
         else:
             body.append(line)
     return blocks
+
+
+def _dedented(lines: list[str]) -> str:
+    """As `textwrap.dedent`, which compiles the margin as a regular expression and so takes seconds on a long one."""
+    lines = [line if line.strip(" \t") else "" for line in lines]
+    indents = [line.removesuffix(line.lstrip(" \t")) for line in lines if line]
+    margin = os.path.commonprefix(indents)  # noqa: RUF071 (they are not paths)
+    return "\n".join(line[len(margin) :] for line in lines)
