@@ -4,6 +4,7 @@ import json
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from ..names import suggest
@@ -100,9 +101,9 @@ class Column:
         self.reward, self.name, self._warn = reward, name, WarnOnce()
 
     def read(self, batch: dict[str, Any], parse: Callable[[Any], T]) -> list[T | None]:
-        return [self._read(cell, parse) for cell in batch[self.name]]
+        return [self.read_cell(cell, parse) for cell in batch[self.name]]
 
-    def _read(self, cell: Any, parse: Callable[[Any], T]) -> T | None:
+    def read_cell(self, cell: Any, parse: Callable[[Any], T]) -> T | None:
         if cell is None or (isinstance(cell, str) and not cell.strip()):
             return None
         try:
@@ -110,6 +111,18 @@ class Column:
         except ValueError as error:
             self._warn(f"{self.reward} cannot use {str(cell)[:80]!r} in column {self.name!r}: {error}")
             return None
+
+
+def column_reward(name: str, column: str, parse: Callable[[Any], T], score: Callable[[Turns, T], float]) -> Reward:
+    """`score(completion, parse(cell))` for each row, or `None` where the cell of `column` is empty or bad."""
+    return make_reward(name, partial(_score_rows, Column(name, column), parse, score), [column])
+
+
+def _score_rows(
+    column: Column, parse: Callable[[Any], T], score: Callable[[Turns, T], float], /, **batch: Any
+) -> Scores:
+    rows = zip(batch["completions"], column.read(batch, parse), strict=True)
+    return [None if expected is None else float(score(completion, expected)) for completion, expected in rows]
 
 
 def decoded(cell: Any) -> Any:

@@ -2,13 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 from ..validation import Text, checked
-from .base import Column, Reward, Scores, decoded, make_reward
-from .text import after_thinking, text_of
+from .base import Reward, column_reward, decoded
+from .text import Turns, after_thinking, text_of
 
 _PIECE = re.compile(
     r'`[^`]*`|["“](?P<quote>[^"“”]+)["”]|\[\^?(?P<ids>[^\[\]\n]{1,100})\](?!\()|(?P<end>[.!?](?=\s+[^\s\[])|\n)'
@@ -27,15 +26,7 @@ def citations(sources_column: Text = "sources") -> Reward:
     Args:
         sources_column: `{id: text}`, a list of `{"id", "text"}`, or a list of texts numbered from 1.
     """
-    column = Column("citations", sources_column)
-    return make_reward(column.reward, partial(_score, column), [column.name])
-
-
-def _score(column: Column, /, completions: Sequence[Any], **batch: Any) -> Scores:
-    return [
-        None if sources is None else _share(after_thinking(text_of(completion)), sources)
-        for completion, sources in zip(completions, column.read(batch, _sources), strict=True)
-    ]
+    return column_reward("citations", sources_column, _sources, _share)
 
 
 def _sources(cell: Any) -> dict[str, str]:
@@ -60,11 +51,11 @@ def _plain(text: str) -> str:
     return " ".join(normal.casefold().replace("’", "'").replace("‘", "'").split())
 
 
-def _share(text: str, sources: dict[str, str]) -> float:
+def _share(completion: Turns, sources: dict[str, str]) -> float:
     # Claims are counted once each, or repeating a true one would hide a false one.
     cited: set[str] = set()
     quotes: dict[str, bool] = {}
-    for ids, passages in _sentences(text, sources):
+    for ids, passages in _sentences(after_thinking(text_of(completion)), sources):
         cited |= ids
         texts = [sources[source] for source in sources.keys() & ids] if ids else list(sources.values())
         for passage in set(passages):

@@ -4,14 +4,13 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from typing import Any, NoReturn
 
 from ..validation import Text, checked
-from .base import Column, Reward, Scores, make_reward
+from .base import Reward, column_reward
 from .text import Turns, after_thinking, text_of
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None}
@@ -30,15 +29,7 @@ def json_field(field: Text, answer_column: Text = "answer") -> Reward:
         field: A key, or a dotted path such as `customer.orders.0.id`.
         answer_column: The column with the right value, or with a whole object that has the field.
     """
-    column = Column("json_field", answer_column)
-    return make_reward(column.reward, partial(_score, field, column), [column.name])
-
-
-def _score(field: str, column: Column, /, completions: Sequence[Turns], **batch: Any) -> Scores:
-    return [
-        None if answer is None else float(_is_right(after_thinking(text_of(completion)), field, answer))
-        for completion, answer in zip(completions, column.read(batch, partial(_answer, field)), strict=True)
-    ]
+    return column_reward("json_field", answer_column, partial(_answer, field), partial(_is_right, field))
 
 
 def _answer(field: str, cell: object) -> object:
@@ -55,7 +46,8 @@ def _plain(value: Any) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _is_right(text: str, field: str, answer: object) -> bool:
+def _is_right(field: str, completion: Turns, answer: object) -> bool:
+    text = after_thinking(text_of(completion))
     try:
         return _same(answer, _at(_only_object(text), field))
     except (LookupError, *_UNREADABLE):

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import SkipValidation
 
 from ..validation import Text, checked
-from .base import Column, Reward, Scores, decoded, make_reward
-from .text import after_thinking, fenced_blocks, text_of
+from .base import Reward, Scores, column_reward, decoded, make_reward
+from .text import Turns, after_thinking, fenced_blocks, text_of
 from .worker import Unfinished, Worker
 
 _WORKER = Worker(f"{__package__}.json_validation")
@@ -31,8 +31,7 @@ def json_schema(
         schema_column: The column with each row's own schema; `schema` when neither argument is given.
     """
     if schema is None:
-        name = schema_column or "schema"
-        return make_reward("json_schema", partial(_score, Column("json_schema", name)), [name])
+        return column_reward("json_schema", schema_column or "schema", _source, _satisfies)
     if schema_column is not None:
         raise ValueError("Give schema or schema_column, not both.")
     try:
@@ -42,16 +41,12 @@ def json_schema(
         raise ValueError(f"Cannot use the schema: {error}.") from error
 
 
-def _score(source: Column | str, /, completions: Sequence[Any], **batch: Any) -> Scores:
-    schemas = source.read(batch, _source) if isinstance(source, Column) else [source] * len(completions)
-    return [
-        None if schema is None else float(_satisfies(text_of(completion), schema))
-        for completion, schema in zip(completions, schemas, strict=True)
-    ]
+def _score(schema: str, /, completions: Sequence[Turns], **_: Any) -> Scores:
+    return [float(_satisfies(completion, schema)) for completion in completions]
 
 
-def _satisfies(text: str, schema: str) -> bool:
-    text = after_thinking(text)
+def _satisfies(completion: Turns, schema: str) -> bool:
+    text = after_thinking(text_of(completion))
     blocks = [body for language, body in fenced_blocks(text) if language in ("", "json")]
     try:
         return _WORKER.call("satisfies", blocks[-1] if blocks else text, schema, timeout=_CPU_SECONDS)

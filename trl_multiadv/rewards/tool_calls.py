@@ -3,12 +3,11 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..validation import Text, checked
-from .base import Column, Reward, Scores, decoded, make_reward
+from .base import Reward, column_reward, decoded
 from .text import Turns, after_thinking, assistant_turns, text_of
 
 _TAG = re.compile(r"<(/?(?:think|tool_call|response))>")
@@ -30,8 +29,7 @@ class _Reference(NamedTuple):
 @checked
 def tool_call_format(reference_column: Text = "reference") -> Reward:
     """1 for a `<think>` block, then the `<tool_call>` and `<response>` blocks that the reference has; else 0."""
-    column = Column("tool_call_format", reference_column)
-    return make_reward(column.reward, partial(_score_format, column), [column.name])
+    return column_reward("tool_call_format", reference_column, _expected_blocks, _has_blocks)
 
 
 @checked
@@ -40,22 +38,7 @@ def tool_call_accuracy(reference_column: Text = "reference") -> Reward:
 
     A missing or unparsable call gets -3. Where the reference has no call, every completion gets 0.
     """
-    column = Column("tool_call_accuracy", reference_column)
-    return make_reward(column.reward, partial(_score_accuracy, column), [column.name])
-
-
-def _score_format(column: Column, /, completions: Sequence[Turns], **batch: Any) -> Scores:
-    return [
-        None if blocks is None else float(_has_blocks(_turns(completion), blocks))
-        for completion, blocks in zip(completions, column.read(batch, _expected_blocks), strict=True)
-    ]
-
-
-def _score_accuracy(column: Column, /, completions: Sequence[Turns], **batch: Any) -> Scores:
-    return [
-        None if expected is None else _accuracy(*expected, _turns(completion))
-        for completion, expected in zip(completions, column.read(batch, _expected_calls), strict=True)
-    ]
+    return column_reward("tool_call_accuracy", reference_column, _expected_calls, _accuracy)
 
 
 def _turns(completion: Turns) -> list[str]:
@@ -90,7 +73,8 @@ def _expected_blocks(cell: Any) -> list[str]:
     return ["think", *(block for block in ("tool_call", "response") if block in tags)]
 
 
-def _has_blocks(turns: list[str], expected: list[str]) -> bool:
+def _has_blocks(completion: Turns, expected: list[str]) -> bool:
+    turns = _turns(completion)
     if len(turns) > 1 and "response" not in expected and "<tool_call>" not in turns[-1]:
         turns = turns[:-1]  # Once its tools have run, the model must be able to answer.
     found: list[str] = []
@@ -152,7 +136,8 @@ def _without_nulls(value: Any) -> Any:
     return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
-def _accuracy(expected: list[_Call], padded: bool, turns: list[str]) -> float:
+def _accuracy(completion: Turns, reference: tuple[list[_Call], bool]) -> float:
+    (expected, padded), turns = reference, _turns(completion)
     if not expected:
         return 0.0
     try:

@@ -91,5 +91,5 @@ def _problems(column: Column, batch: Mapping[str, Any]) -> Iterator[Problem | No
     for index, cell in enumerate(cells):
         row = {key: values[index] for key, values in companions.items()}
         if (written := repr((cell, row))) != previous:  # A group's completions share a row, which may be megabytes.
-            previous, [problem] = written, column.read({column.name: [cell]}, partial(read_problem, row))
+            previous, problem = written, column.read_cell(cell, partial(read_problem, row))
         yield problem

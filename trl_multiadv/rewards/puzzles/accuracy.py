@@ -1,14 +1,14 @@
 """The puzzle reward. Scorers run in a worker process, because some evaluate the answer and may never return."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 from ...names import suggest
 from ...validation import Flag, Seconds, Text, checked
-from ..base import Column, Reward, Scores, decoded, make_reward
-from ..text import after_thinking, last_block, text_of
+from ..base import Reward, column_reward, decoded
+from ..text import Turns, after_thinking, last_block, text_of
 from ..worker import Unfinished, Worker
 
 _WORKER = Worker(f"{__package__}.scorers")
@@ -24,27 +24,22 @@ def puzzle_accuracy(puzzle_column: Text = "puzzle", *, partial_credit: Flag = Tr
         partial_credit: Keep the library's scores for partly right answers. If false, they become 0.
         timeout: CPU seconds for scoring one answer, after which it gets 0.
     """
-    column = Column("puzzle_accuracy", puzzle_column)
     if find_spec("reasoning_gym") is None:
         raise ValueError("puzzle_accuracy needs reasoning-gym: pip install reasoning-gym")
-    return make_reward(column.reward, partial(_score, column, partial_credit, timeout), [column.name])
+    return column_reward("puzzle_accuracy", puzzle_column, _entry, partial(_score, partial_credit, timeout))
 
 
-def _score(column: Column, partial_credit: bool, timeout: float, /, completions: Sequence[Any], **batch: Any) -> Scores:
-    scores: Scores = []
-    for completion, entry in zip(completions, column.read(batch, _entry), strict=True):
-        answer = (last_block(after_thinking(text_of(completion)), "answer") or "").strip()
-        if entry is None or not answer:
-            scores.append(None if entry is None else 0.0)
-            continue
-        try:
-            # A worker that has just restarted must not spend the answer's time on loading the task.
-            _WORKER.call("load", entry["metadata"]["source_dataset"], timeout=_LOADING_SECONDS)
-            score = _WORKER.call("score", answer, entry, timeout=timeout)
-        except Unfinished:
-            score = 0.0
-        scores.append(score if partial_credit else float(score >= 1))
-    return scores
+def _score(partial_credit: bool, timeout: float, completion: Turns, entry: Mapping[str, Any]) -> float:
+    answer = (last_block(after_thinking(text_of(completion)), "answer") or "").strip()
+    if not answer:
+        return 0.0
+    try:
+        # A worker that has just restarted must not spend the answer's time on loading the task.
+        _WORKER.call("load", entry["metadata"]["source_dataset"], timeout=_LOADING_SECONDS)
+        score = _WORKER.call("score", answer, entry, timeout=timeout)
+    except Unfinished:
+        return 0.0
+    return score if partial_credit else float(score >= 1)
 
 
 def _entry(cell: Any) -> Mapping[str, Any]:
