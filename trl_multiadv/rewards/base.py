@@ -1,5 +1,6 @@
 """What a factory returns: a named, picklable callable with TRL's signature."""
 
+import asyncio
 import json
 import operator
 import warnings
@@ -80,6 +81,22 @@ def make_reward(
 ) -> Reward:
     """A reward that only hands the batch on to others sets `reads_text` to false, and gets it untouched."""
     return (AsyncReward if is_async(score) else Reward)(name, score, columns, max_tokens, reads_text)
+
+
+def derived_reward(name: str, sources: Sequence[RewardFunc], combine: Callable[..., object]) -> Reward:
+    """`combine(count, *results)`, from what `sources` give for a batch of `count`. It is async if any of them is."""
+    memos = list(map(memo_of, sources))
+    score = _derive_async if any(memo.is_async for memo in memos) else _derive
+    columns = [column for source in sources if isinstance(source, Reward) for column in source.columns]
+    return make_reward(name, partial(score, memos, combine), columns, reads_text=False)
+
+
+def _derive(memos: list[Memo], combine: Callable[..., T], /, **batch: Any) -> T:
+    return combine(len(batch["completions"]), *(memo.call(batch) for memo in memos))
+
+
+async def _derive_async(memos: list[Memo], combine: Callable[..., T], /, **batch: Any) -> T:
+    return combine(len(batch["completions"]), *await asyncio.gather(*(memo.call_async(batch) for memo in memos)))
 
 
 class WarnOnce:

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, Self
 
 from ..validation import checked
-from .base import Reward, Scores, make_reward
-from .sharing import Memo, RewardFunc, memo_of, name_of
+from .base import Reward, Scores, derived_reward
+from .sharing import RewardFunc, name_of
 
 _REMEDY = "Return, for each completion, None or a list with a finite number or None for each assistant turn."
 
@@ -37,26 +37,12 @@ def per_turn(reward: RewardFunc) -> Reward:
         raise ValueError(f"per_turn takes a reward function, not a {type(reward).__name__}.")
     if isinstance(reward, Reward) and reward.per_turn:
         return reward
-    memo = memo_of(reward)
-    summed = make_reward(
-        name_of(reward),
-        partial(_score_async if memo.is_async else _score, memo),
-        columns=reward.columns if isinstance(reward, Reward) else (),
-        reads_text=False,
-    )
+    summed = derived_reward(name_of(reward), [reward], partial(_sums, name_of(reward)))
     summed.per_turn = True
     return summed
 
 
-def _score(memo: Memo, /, **batch: Any) -> Scores:
-    return _sums(name_of(memo.func), memo.call(batch))
-
-
-async def _score_async(memo: Memo, /, **batch: Any) -> Scores:
-    return _sums(name_of(memo.func), await memo.call_async(batch))
-
-
-def _sums(name: str, results: object) -> Scores:
+def _sums(name: str, count: int, results: object) -> Scores:
     if not isinstance(results, list):
         raise ValueError(f"Per-turn reward {name!r} returned a {type(results).__name__}. {_REMEDY}")
     sums: Scores = []

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..names import suggest
 from ..validation import Text, checked
-from .base import Reward, Scores, make_reward
-from .sharing import Memo, RewardFunc, memo_of, name_of
+from .base import Reward, Scores, derived_reward, make_reward
+from .sharing import RewardFunc, is_async, name_of
 
 _PATIENCE = 20  # Steps. A score may apply to few rows, so one batch without it proves nothing.
 _REMEDY = "Return a dict of scores, or None, for each completion; or one dict with a list for each score."
@@ -35,11 +35,8 @@ class Grader:
     """`grades` gives a mapping, or None, for each completion. Each reward reads one key of them."""
 
     def __init__(self, grade: RewardFunc) -> None:
-        memo = memo_of(grade)
-        self._label, self._is_async = name_of(grade), memo.is_async
-        self._columns = grade.columns if isinstance(grade, Reward) else ()
-        grades = partial(_grades_async if memo.is_async else _grades, memo)
-        self.grades = make_reward(self._label, grades, reads_text=False)
+        self._label, self._is_async = name_of(grade), is_async(grade)
+        self.grades = derived_reward(self._label, [grade], partial(_by_completion, self._label))
         self.names: list[str] = []
         self._seen: set[object] = set()
         self._saw_the_start = False
@@ -47,7 +44,7 @@ class Grader:
     def reward(self, name: str) -> Reward:
         self.names.append(name)
         score = partial(self._score_async if self._is_async else self._score, name)
-        return make_reward(name, score, self._columns, reads_text=False)
+        return make_reward(name, score, self.grades.columns, reads_text=False)
 
     def _score(self, name: str, /, **batch: Any) -> Scores:
         return self._column(name, self.grades(**batch), batch.get("trainer_state"))
@@ -75,15 +72,7 @@ class Grader:
         return self._saw_the_start and 0 < min(state.max_steps, _PATIENCE) <= state.global_step + 1
 
 
-def _grades(memo: Memo, /, **batch: Any) -> Grades:
-    return _by_completion(name_of(memo.func), memo.call(batch), len(batch["completions"]))
-
-
-async def _grades_async(memo: Memo, /, **batch: Any) -> Grades:
-    return _by_completion(name_of(memo.func), await memo.call_async(batch), len(batch["completions"]))
-
-
-def _by_completion(label: str, result: object, count: int) -> Grades:
+def _by_completion(label: str, count: int, result: object) -> Grades:
     if isinstance(result, Mapping):
         columns = {key: values.tolist() if hasattr(values, "tolist") else values for key, values in result.items()}
         for key, values in columns.items():
