@@ -6,6 +6,7 @@ from typing import Any
 
 from trl_multiadv.data.files import parse_nested
 from trl_multiadv.data.table import Table
+from trl_multiadv.rewards.base import without_nulls
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def _decoded(value: object) -> Any:
     if isinstance(value, str):
         return parse_nested(value)
     # Arrow gives each object the keys of all the others, as None. A schema's own null is a default or a constant.
-    return _without_nulls(value) if set(_null_keys(value)) - {"default", "const"} else value
+    return without_nulls(value) if set(_null_keys(value)) - {"default", "const"} else value
 
 
 def _null_keys(value: object) -> Iterator[str]:
@@ -51,9 +52,3 @@ def _null_keys(value: object) -> Iterator[str]:
         yield from (key for key, item in value.items() if item is None)
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _null_keys(item)
-
-
-def _without_nulls(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ..analysis.completions import completions_file
 from ..analysis.report import write_report
-from ..credentials import masked
 from .processes import is_main_process
 from .progress import say
 
@@ -17,7 +16,7 @@ def dispensable(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        say(masked(f"warning: {what} could not be written: {type(error).__name__}: {error}"))
+        say(f"warning: {what} could not be written: {type(error).__name__}: {error}")
 
 
 def carry_over_completions(checkpoint: Path, folder: Path) -> None:

@@ -150,3 +150,10 @@ def decoded(cell: Any) -> Any:
         return json.loads(cell)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not JSON ({error})") from error
+
+
+def without_nulls(value: Any) -> Any:
+    """A nested cell without the keys that a table pads its objects with."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value

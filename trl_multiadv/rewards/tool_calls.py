@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..validation import Text, checked
-from .base import Reward, column_reward, decoded
+from .base import Reward, column_reward, decoded, without_nulls
 from .text import Turns, after_thinking, assistant_turns, text_of
 
 _TAG = re.compile(r"<(/?(?:think|tool_call|response))>")
@@ -126,14 +126,8 @@ def _call(value: object, padded: bool) -> _Call:
         parameters = value.get("arguments") if value.get("parameters") is None else value["parameters"]
         parameters = json.loads(parameters) if isinstance(parameters, str) else parameters
         if isinstance(parameters, dict):
-            return _Call(value["name"], _without_nulls(parameters) if padded else parameters)
+            return _Call(value["name"], without_nulls(parameters) if padded else parameters)
     raise ValueError('a call is a JSON object with "name" and "parameters"')
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _accuracy(completion: Turns, reference: tuple[list[_Call], bool]) -> float:

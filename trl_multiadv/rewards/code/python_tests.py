@@ -47,7 +47,7 @@ def read_python_tests(sources: Sequence[str], setup: str, helpers: str, entry: s
     prepared = _statements(setup)
     statements = [*prepared, *(statement for file in files for statement in file)]
     nodes = list(_walk(statements))
-    undefined = _undefined_names(_source(statements))
+    undefined = _undefined_names(source_of(statements))
     owners = {node.value.id for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)}
     names = undefined - vars(builtins).keys() - (owners & REAL_MODULES.keys()) - {"__file__"}
     before = [helpers] if names.intersection(re.findall(r"\w+", helpers)) else []
@@ -64,21 +64,21 @@ def read_python_tests(sources: Sequence[str], setup: str, helpers: str, entry: s
     if not names and len(shadowed := (_called(nodes) & undefined) - _LOOKING) == 1:
         names = shadowed
         before.append(f"from {module} import {min(names)}")
-    before.append(_source(prepared))
+    before.append(source_of(prepared))
     cases = [
         Case.of(kind, sources=[*before, source], module=module, **({"test": test} if test else {}))
         for file in files
         for kind, source, test in _tests_in(file, entry)
     ]
     imports = [node for node in prepared if _imported([node]) and _imported([node]) <= sys.stdlib_module_names]
-    return Problem(tuple(cases), frozenset(names), given=_source(imports))
+    return Problem(tuple(cases), frozenset(names), given=source_of(imports))
 
 
 def _tests_in(statements: list[ast.stmt], entry: str) -> list[tuple[Kind, str, str]]:
     """Each test's kind, its source, and its name for pytest."""
     methods = list(_test_methods(statements))
     statements = _without_runners(statements)
-    source = _source(statements)
+    source = source_of(statements)
     nodes = list(_walk(statements))
     functions = {node.name: node for node in statements if isinstance(node, _Function)}
     # To mention a test is not to run it. Nor is calling it where failures are swallowed, as unittest's runners do.
@@ -240,5 +240,5 @@ def _walk(statements: Iterable[ast.stmt]) -> Iterator[ast.AST]:
     return (node for statement in statements for node in ast.walk(statement))
 
 
-def _source(statements: Iterable[ast.stmt]) -> str:
+def source_of(statements: Iterable[ast.stmt]) -> str:
     return "\n".join(map(ast.unparse, statements))

@@ -2,11 +2,10 @@
 
 import ast
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..text import content_of, fenced_blocks
-from .python_tests import parse
+from .python_tests import parse, source_of
 
 _CODE_START = re.compile(r"\b(?:from [\w.]++ import |def \w++\(|class \w++[(:])|(?:^|(?<=: ))import ", re.MULTILINE)
 _MOST_CUTS = 20
@@ -31,9 +30,9 @@ def read_starter(prompt: object, starter_code: str, entry: str) -> Starter:
             # A class has to be the solution's own, for the objects that it returns to be instances of it.
             helpers = [node for node in given if not isinstance(node, ast.ClassDef)]
             asked[-1].body = [ast.Pass()]
-            return Starter(_source(given), _source(helpers), ast.unparse(asked[-1]).removesuffix("\n    pass"))
+            return Starter(source_of(given), source_of(helpers), ast.unparse(asked[-1]).removesuffix("\n    pass"))
     imports = [node for node in _code_in(starter_code) if isinstance(node, ast.Import | ast.ImportFrom)]
-    return Starter(_source(imports), "", "")
+    return Starter(source_of(imports), "", "")
 
 
 def _passages(prompt: object) -> list[str]:
@@ -60,7 +59,3 @@ def _is_stub(node: ast.stmt) -> bool:
         isinstance(line, ast.Pass | ast.Raise) or (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
         for line in node.body
     )
-
-
-def _source(statements: Sequence[ast.stmt]) -> str:
-    return "\n".join(map(ast.unparse, statements))

@@ -11,7 +11,7 @@ from ..text import Turns, content_of, messages_of, text_of
 from ..worker import Unfinished, Worker
 from . import choices
 from .comparison import equal
-from .extraction import final_answer, final_values
+from .extraction import final_answer
 from .gold import gold_answer, is_plainly_readable
 from .notation import as_words
 from .structure import count_values
@@ -56,7 +56,7 @@ class _Scorer:
             self.warn(f"math_accuracy cannot read the gold answer {str(cell)[:80]!r} in column {self.column!r}")
             return None
         text, count = text_of(completion), count_values(gold)
-        answer = final_values(text, count) if count > 1 else final_answer(text, words=as_words(gold) is not None)
+        answer = final_answer(text, values=count) if count > 1 else final_answer(text, words=as_words(gold) is not None)
         return float(self._equal(gold, answer, _question(prompt)))
 
     def _equal(self, gold: str, answer: str, question: str = "") -> bool:

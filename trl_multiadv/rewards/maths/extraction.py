@@ -54,17 +54,11 @@ class _Box(NamedTuple):
     inside: str
 
 
-def final_answer(completion: str, words: bool = False) -> str:
-    """The normalised final answer, or "". With `words`, an answer need not look like mathematics."""
-    return _answer(completion, words, values=1)
+def final_answer(completion: str, words: bool = False, values: int = 1) -> str:
+    """The normalised final answer, or "".
 
-
-def final_values(completion: str, values: int) -> str:
-    """The same, for a question that asks for several values. Each may have a box of its own."""
-    return _answer(completion, False, values)
-
-
-def _answer(completion: str, words: bool, values: int) -> str:
+    With `words`, it need not look like mathematics. Where several `values` are asked for, each may have its own box.
+    """
     text = after_thinking(completion)
     if boxes := _boxes(text):
         answers = _boxed(text, boxes, values)
