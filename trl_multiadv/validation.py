@@ -2,8 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import wraps
 from numbers import Real
 from typing import Annotated, ParamSpec, Self, TypeVar
@@ -79,6 +79,15 @@ def refuse_unknown(given: Iterable[str], valid: Collection[str]) -> None:
     for key in given:
         if key not in valid:
             raise ValueError(f"Unknown option {key!r}. {suggest(key, valid)}".strip())
+
+
+@contextmanager
+def errors_about(subject: str) -> Iterator[None]:
+    """Put `subject` in front of a ValueError's message."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{subject}: {error}".strip()) from error
 
 
 class Options(BaseModel):

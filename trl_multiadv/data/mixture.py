@@ -1,8 +1,7 @@
 """A recipe's `mixture`: several tasks, each with its own data, share and rewards, as one dataset."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +15,7 @@ from trl_multiadv.data.loading import load_splits
 from trl_multiadv.data.table import Table, stack
 from trl_multiadv.rewards.base import TRL_ARGUMENTS
 from trl_multiadv.rewards.by_task import TaskRewards
-from trl_multiadv.validation import Number, Options, Text, refuse_unknown
+from trl_multiadv.validation import Number, Options, Text, errors_about, refuse_unknown
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +55,7 @@ class Mixture:
         for name, given in settings["mixture"].items():
             if isinstance(name, bool | None) or not str(name).strip():
                 raise ValueError(f"A task of the mixture is named {name!r}. In YAML, put its name in quotes.")
-            with _about(str(name)):
+            with errors_about(f"Task {str(name)!r}"):
                 parts[str(name)] = _part(given, defaults)
         if (shared := defaults.get("dataset_name")) and all(
             part.data.dataset_name != shared for part in parts.values()
@@ -77,7 +76,7 @@ class Mixture:
         if not isinstance(given := shares or {}, dict):
             raise ValueError(f"'task_shares' must be a mapping, but is {shares!r}.")
         given = {str(name): share for name, share in given.items()}
-        with _about(None):
+        with errors_about("task_shares"):
             refuse_unknown(given, self.parts)
         return {
             "task_column": self.column,
@@ -92,7 +91,7 @@ class Mixture:
         train, held_out = {}, {}
         for name, part in self.parts.items():
             columns = {column: reward for column, reward in required[name].items() if column != self.column}
-            with _about(name):
+            with errors_about(f"Task {name!r}"):
                 train[name], rows = load_splits(part.data, required_columns=columns, base=base, whole_rows=whole_rows)
             if rows is not None:
                 held_out[name] = rows
@@ -128,11 +127,3 @@ def _part(given: object, defaults: Mapping[str, Any]) -> Part:
     if not data.dataset_name:
         raise ValueError("It needs 'dataset_name'.")
     return Part(data, own.share, own.rewards)
-
-
-@contextmanager
-def _about(task: str | None) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{f'Task {task!r}' if task else 'task_shares'}: {error}") from error

@@ -13,6 +13,7 @@ from trl.chat_template_utils import add_response_schema, supports_tool_calling
 from ..names import import_callable
 from ..rewards.sharing import name_of
 from ..trainer.environments import AlreadyScored
+from ..validation import errors_about
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,12 @@ class Agent:
 
 
 def build_agent(settings: Mapping[str, Any], base: Path) -> Agent:
-    tools = [_load("tools", reference, base) for reference in settings.get("tools") or []]
+    with errors_about("tools"):
+        tools = [import_callable(reference, base) for reference in settings.get("tools") or []]
     factory = kind = None
     if reference := settings.get("environment"):
-        factory = _load("environment", reference, base)
+        with errors_about("environment"):
+            factory = import_callable(reference, base)
         try:
             inspect.signature(factory).bind()
         except TypeError as error:
@@ -77,13 +80,6 @@ def build_agent(settings: Mapping[str, Any], base: Path) -> Agent:
     if agent and settings.get("prompt_format") == "plain":
         raise ValueError("`tools` and `environment` work through the chat template. Remove prompt_format: plain.")
     return agent
-
-
-def _load(key: str, reference: str, base: Path) -> Callable[..., Any]:
-    try:
-        return import_callable(reference, base)
-    except ValueError as error:
-        raise ValueError(f"{key}: {error}") from error
 
 
 def _methods(kind: type | None) -> list[Callable[..., Any]]:

@@ -13,7 +13,7 @@ from pydantic import ConfigDict
 
 from .. import rewards
 from ..names import import_callable, suggest
-from ..validation import Number, Options, Text, checked, refuse_unknown
+from ..validation import Number, Options, Text, checked, errors_about, refuse_unknown
 from .base import TRL_ARGUMENTS, Reward, make_reward
 from .by_task import TaskRewards, Tasks, for_tasks
 from .environment import has_own_reward, own_reward
@@ -94,7 +94,7 @@ def build_rewards(
     for position, given in enumerate(entries, start=1):
         given = {"use": given} if isinstance(given, str) else given
         label = (given.get("name") or given.get("use")) if isinstance(given, Mapping) else None
-        try:
+        with errors_about(f"Reward {position} ({label})" if label else f"Reward {position}"):
             if not isinstance(given, Mapping):
                 raise ValueError(f"An entry must be a mapping such as {{use: math_accuracy}}, not {given!r}.")
             if "use" not in given:
@@ -106,8 +106,6 @@ def build_rewards(
                 gates[reward.name] = entry.only_if, entry.threshold
             elif "threshold" in given:
                 raise ValueError("threshold applies only with `only_if`.")
-        except ValueError as error:
-            raise ValueError(f"Reward {position}{f' ({label})' if label else ''}: {error}".strip()) from error
         built[reward.name] = reward
     if tasks:
         _apply_tasks(built, tasks, {name: gate for name, (gate, _) in gates.items()})

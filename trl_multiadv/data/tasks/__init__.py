@@ -13,7 +13,7 @@ from trl_multiadv.data.tasks.arithmetic import arithmetic
 from trl_multiadv.data.tasks.code import code
 from trl_multiadv.data.tasks.puzzles import puzzles
 from trl_multiadv.names import suggest
-from trl_multiadv.validation import Count, Options, Whole, refuse_unknown
+from trl_multiadv.validation import Count, Options, Whole, errors_about, refuse_unknown
 
 Row = dict[str, Any]
 
@@ -41,15 +41,13 @@ def generate(name: str, options: Mapping[str, Any], eval_size: float | None) -> 
     key = name.removeprefix(PREFIX).strip().lower().replace("-", "_")
     if key not in TASKS:
         raise ValueError(f"Unknown task {name!r}. {suggest(PREFIX + key, [PREFIX + task for task in TASKS])}")
-    try:
+    with errors_about(name):
         common, parameters = _Common.parse(options), inspect.signature(TASKS[key]).parameters
         size, own = common.size, common.model_extra or {}
         if "options" not in parameters:  # A puzzle's options are reasoning-gym's.
             refuse_unknown(own, ["size", *parameters])
         held_out = _HELD_OUT if eval_size is None else row_count(eval_size, size)
         rows = _distinct(TASKS[key](common.seed, **own), size + held_out)
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from error
     if len(rows) < size + held_out and (eval_size is None or 0 < eval_size < 1):
         held_out = min(held_out, row_count(eval_size or 0.2, len(rows)))
     if held_out >= len(rows):
