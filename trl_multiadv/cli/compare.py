@@ -6,9 +6,8 @@ from typing import Any
 
 from .. import recipe
 from .output import print_table, printable
-from .recipe_options import add_recipe_arguments, interval, run_with_flags
+from .recipe_options import Json, add_recipe_arguments, interval, measured, run_with_flags
 from .targets import describe, verdict
-from .tasks import print_compared_tasks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,26 +40,17 @@ def run(arguments: argparse.Namespace) -> None:
     run_with_flags(arguments, lambda keys: recipe.compare_recipe(*plan, keys, **options), _print_summary)
 
 
-def _print_summary(summary: dict[str, Any]) -> None:
+def _print_summary(summary: Json) -> None:
     arms, baseline = summary["estimators"], summary["baseline"]
+    headers = ["estimator", "before", "after [95%]", f"minus {baseline} [95%]", "verdict"]
     for reward in dict.fromkeys(reward for arm in arms.values() for reward in arm["rewards"]):
         figures = {name: arm["rewards"][reward] for name, arm in arms.items() if reward in arm["rewards"]}
         print_table(
             f"{reward}: held-out mean over seeds {', '.join(map(str, summary['seeds']))}",
-            ["estimator", "before", "after [95%]", f"minus {baseline} [95%]", "verdict", "prompts"],
-            [
-                [
-                    name,
-                    figure["before"],
-                    interval(figure),
-                    interval(figure["difference"], signed=True),
-                    (figure["difference"] or {}).get("verdict"),
-                    figure["prompts"],
-                ]
-                for name, figure in figures.items()
-            ],
+            [*headers, "prompts"],
+            [[*_row(name, figure), figure["prompts"]] for name, figure in figures.items()],
         )
-    print_compared_tasks(summary)
+    _print_tasks({name: arm["by_task"] for name, arm in arms.items()}, headers)
     seeds = len(summary["seeds"])
     if rows := [
         [name, reward, describe(figure), interval(figure), verdict(figure), f"{figure['seeds_met']} of {seeds}"]
@@ -70,6 +60,20 @@ def _print_summary(summary: dict[str, Any]) -> None:
         print_table("Targets", ["estimator", "reward", "target", "after [95%]", "verdict", "seeds that met it"], rows)
     print("\nDifferences are paired by seed. One is within noise when its interval includes 0; of many")
     print(f"equal pairs, up to 1 in 20 will seem to differ. The runs are in {printable(summary['folder'])}.")
+
+
+def _print_tasks(arms: Json, headers: list[str]) -> None:
+    for task in dict.fromkeys(task for arm in arms.values() for task in arm):
+        rows: dict[str, list[list[Any]]] = {}
+        for name, own in ((name, arm[task]) for name, arm in arms.items() if task in arm):
+            for reward, figure in measured({**own["rewards"], "(tokens)": own["length"]}).items():
+                rows.setdefault(reward, []).append([reward, *_row(name, figure)])
+        print_table(f"Task {task}", ["reward", *headers], [row for each in rows.values() for row in each])
+
+
+def _row(estimator: str, figure: Json) -> list[Any]:
+    gap = figure.get("difference") or {}
+    return [estimator, figure.get("before"), interval(figure), interval(gap, signed=True), gap.get("verdict")]
 
 
 def _split(words: list[str]) -> list[Any]:

@@ -3,13 +3,11 @@
 import argparse
 import math
 from contextlib import suppress
-from typing import Any
 
 from .. import recipe
 from .output import print_table, printable
-from .recipe_options import add_recipe_arguments, interval, prompt_count, run_with_flags
+from .recipe_options import Json, add_recipe_arguments, interval, measured, prompt_count, run_with_flags
 from .targets import print_targets
-from .tasks import print_evaluated_tasks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     run_with_flags(arguments, lambda keys: recipe.evaluate_recipe(arguments.config, keys, **options), _print_report)
 
 
-def _print_report(report: dict[str, Any]) -> None:
+def _print_report(report: Json) -> None:
     sampled, greedy = report["sampled"], report["greedy"]
     title = "{prompts} held-out prompts × {generations} completions at temperature {temperature:g}"
     rows = []
@@ -48,7 +46,8 @@ def _print_report(report: dict[str, Any]) -> None:
         rows.append([name, interval(figure), interval(other), f"{figure['missing']:.0%}", prompts])
     headers = ["reward", "sampled [95%]", "greedy [95%]", "missing", "prompts"]
     print_table(f"{report['model']} on {title.format(**report['held_out'])}", headers, rows)
-    print_evaluated_tasks(report)
+    if len(report["by_task"]) > 1:
+        _print_tasks(report["by_task"])
     print_targets(report["targets"])
 
     if passes := {name: figure for name, figure in sampled["rewards"].items() if "pass_at" in figure}:
@@ -58,7 +57,7 @@ def _print_report(report: dict[str, Any]) -> None:
         ]
         print_table("pass@k [95%] (prompts)", ["k", *passes], rows)
 
-    def lengths(scores: dict[str, Any]) -> dict[str, Any]:
+    def lengths(scores: Json) -> Json:
         length = scores["length"]
         budgets = length["over_budget"].items()
         over = {f"share over {figure['max_tokens']} ({name})": figure for name, figure in budgets}
@@ -74,6 +73,18 @@ def _print_report(report: dict[str, Any]) -> None:
     )
     if "completions_file" in report:
         print(f"\nThe completions are in {printable(report['completions_file'])}.")
+
+
+def _print_tasks(tasks: Json) -> None:
+    def figures(scores: Json | None) -> Json:
+        return {**scores["rewards"], "(tokens)": scores["length"]} if scores else {}
+
+    rows = [
+        [task, name, interval(figure), interval(figures(own["greedy"]).get(name)), figure["prompts"]]
+        for task, own in tasks.items()
+        for name, figure in measured(figures(own["sampled"])).items()
+    ]
+    print_table("By task", ["task", "reward", "sampled [95%]", "greedy [95%]", "prompts"], rows)
 
 
 def _threshold(text: str) -> tuple[str, float]:

@@ -49,6 +49,11 @@ def interval(figure: dict[str, Any] | None, *, signed: bool = False) -> str:
     return f"{figure['mean']:{style}}{bounds}"
 
 
+def measured(figures: Json) -> Json:
+    """Those that have a mean. A task has none for the rewards of others."""
+    return {name: figure for name, figure in figures.items() if figure["mean"] is not None}
+
+
 def prompt_count(*counts: int | None) -> str:
     """How many prompts a row's figures rest on, as `32`, or as `2–32` where they differ."""
     known = sorted(count for count in counts if count is not None)

@@ -7,9 +7,10 @@ from typing import Any
 from .. import recipe
 from ..analysis.records import REPORT_FILE
 from .output import print_table, printable
-from .recipe_options import add_recipe_arguments, interval, prompt_count, run_with_flags
+from .recipe_options import Json, add_recipe_arguments, interval, measured, prompt_count, run_with_flags
 from .targets import print_targets
-from .tasks import print_trained_tasks
+
+_HEADERS = ["reward", "before", "after", "gain [95%]", "greedy before", "greedy after", "prompts"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,10 +21,10 @@ def run(arguments: argparse.Namespace) -> None:
     run_with_flags(arguments, lambda overrides: recipe.run_recipe(arguments.config, overrides), _print_results)
 
 
-def _print_results(results: dict[str, Any]) -> None:
+def _print_results(results: Json) -> None:
     if results["held_out"]:
         _print_figures(results)
-        print_trained_tasks(results)
+        _print_tasks(results.get("by_task", {}))
     print_targets(results.get("targets", {}))
     print(f"\n{results['steps']} steps in {results['seconds']:.0f} s.", end=" ")
     print(f"The run is in {printable(results['settings']['output_dir'])}.")
@@ -31,27 +32,17 @@ def _print_results(results: dict[str, Any]) -> None:
         print(f"Its report is {printable(page)}.")
 
 
-def _print_figures(results: dict[str, Any]) -> None:
+def _print_figures(results: Json) -> None:
     from ..analysis.evaluation import sharpening
-
-    def means(figures: dict[str, Any], name: str) -> list[float | None]:
-        return [figures[when].get(name, {}).get("mean") for when in ("before", "after")]
 
     def prompts(name: str) -> str:
         tables = results["before"], results["after"], results["gain"], *results["greedy"].values()
         return prompt_count(*(table.get(name, {}).get("prompts") for table in tables))
 
-    rows: list[list[Any]] = [
-        [name, *means(results, name), interval(results["gain"].get(name), signed=True), *means(results["greedy"], name)]
-        for name in results["after"]
-    ]
-    lengths = [[figures[when].get("mean") for when in ("before", "after")] for figures in results["lengths"].values()]
+    rows = [_reward_row(results, name) for name in results["after"]]
     title = "Held-out means: {prompts} prompts × {generations} completions at temperature {temperature:g}"
-    print_table(
-        title.format(**results["held_out"]),
-        ["reward", "before", "after", "gain [95%]", "greedy before", "greedy after", "prompts"],
-        [*([*row, prompts(row[0])] for row in rows), ["(tokens)", *lengths[0], None, *lengths[1], None]],
-    )
+    counted = [[*row, prompts(row[0])] for row in rows]
+    print_table(title.format(**results["held_out"]), _HEADERS, [*counted, [*_tokens_row(results), None]])
 
     shares = [
         f"{printable(name)} {sharpening(before, after, greedy_before):.0%}"
@@ -63,3 +54,24 @@ def _print_figures(results: dict[str, Any]) -> None:
         print(f"before training: {', '.join(shares)}.")
     if results["resumed_from"] and results["before"] and not results["gain"]:
         print("\nNo gain is given: the data, rewards or sampling changed when the run was resumed.")
+
+
+def _print_tasks(tasks: Json) -> None:
+    rows = []
+    for task, own in tasks.items():
+        rows += [[task, *_reward_row(own, name), figure["prompts"]] for name, figure in measured(own["after"]).items()]
+        rows.append([task, *_tokens_row(own), own["lengths"]["sampled"]["after"]["prompts"]])
+    if rows:
+        print_table("By task", ["task", *_HEADERS], rows)
+
+
+def _reward_row(results: Json, name: str) -> list[Any]:
+    def means(figures: Json) -> list[float | None]:
+        return [figures[when].get(name, {}).get("mean") for when in ("before", "after")]
+
+    return [name, *means(results), interval(results["gain"].get(name), signed=True), *means(results["greedy"])]
+
+
+def _tokens_row(results: Json) -> list[Any]:
+    sampled, greedy = ([each[when].get("mean") for when in ("before", "after")] for each in results["lengths"].values())
+    return ["(tokens)", *sampled, None, *greedy]
