@@ -26,6 +26,7 @@ CASES = {
     "only_if": ([rewards.length_budget(4), rewards.math_accuracy()], "7", {"answer": 7}),
     "puzzle_accuracy": ([], "<answer>7</answer>", {"puzzle": {"answer": "7", "metadata": {"source_dataset": "maze"}}}),
     "regex_format": (["^a.b$"], " a\nb ", {}),
+    "token_count": ([], "", {}),
     "tool_call_accuracy": ([], TOOL, {"reference": TOOL}),
     "tool_call_format": ([], TOOL, {"reference": TOOL}),
 }
