@@ -42,6 +42,7 @@ SIGNATURES = {
     "run_recipe": "(config, overrides=None, *, quiet=False)",
 }
 FLAGS = {
+    "check": "--config --json --list-keys --reference-column",
     "train": "--config --json --list-keys",
     "eval": "--config --json --list-keys --model --pass-threshold --task",
     "compare": "--config --json --list-keys --estimators --seeds --set --quiet",

@@ -11,6 +11,7 @@ from ..credentials import masked
 from .output import printable
 
 COMMANDS = {
+    "check": "Test a recipe's rewards before training.",
     "train": "Train a model from a recipe.",
     "report": "Write one HTML page that explains a run.",
     "eval": "Score a model or adapter on a recipe's held-out prompts.",
@@ -21,7 +22,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a subcommand and return the exit status: 0, or 2 with one message for input that cannot be used."""
+    """Run a subcommand and return its exit status, or 2 with one message for input that cannot be used."""
     argv = sys.argv[1:] if argv is None else list(argv)
     parser = argparse.ArgumentParser(prog="trl-multiadv", description="GRPO with several rewards.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.choices[arguments.command].error(f"unrecognized arguments: {printable(' '.join(unknown))}")
 
     try:
-        import_module(f".{arguments.command}", __name__).run(arguments)
+        status = import_module(f".{arguments.command}", __name__).run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
@@ -52,4 +53,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print("error:", "\n".join(map(printable, masked(str(error)).split("\n"))), file=sys.stderr)
         return 2
-    return 0
+    return status or 0

@@ -1,4 +1,4 @@
-"""What `train`, `eval` and `compare` share: the recipe, its keys as flags, and running under a launcher."""
+"""What the commands for recipes share: the recipe, its keys as flags, and running under a launcher."""
 
 import argparse
 import sys
@@ -25,7 +25,7 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, *, required: bool = Tr
     parser.set_defaults(recipe_flags=[])
 
 
-def run_with_flags(arguments: argparse.Namespace, work: Callable[[Json], Json], show: Callable[[Json], None]) -> None:
+def run_with_flags(arguments: argparse.Namespace, work: Callable[[Json], Json], show: Callable[[Json], None]) -> Json:
     """Give `work` the recipe keys among the flags, and print its result once, however many processes there are."""
     if arguments.config and (path := find_recipe(arguments.config)).is_file():
         read_recipe(path)  # A wrong name or broken YAML need not wait for TRL to load.
@@ -38,6 +38,7 @@ def run_with_flags(arguments: argparse.Namespace, work: Callable[[Json], Json], 
         processes.distributed.destroy_process_group()
     if prints:
         (print_json if arguments.json else show)(result)
+    return result
 
 
 def interval(figure: dict[str, Any] | None, *, signed: bool = False) -> str:

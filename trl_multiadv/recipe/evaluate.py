@@ -26,7 +26,7 @@ from .stored_settings import check_complete
 from .write_up import dispensable
 
 # Scoring needs no reference model, new adapter, tracker or repository.
-_NO_TRAINING = {"beta": 0.0, "sync_ref_model": False, "report_to": "none", "push_to_hub": False, "log_rewards": False}
+NO_TRAINING = {"beta": 0.0, "sync_ref_model": False, "report_to": "none", "push_to_hub": False, "log_rewards": False}
 
 
 def evaluate_recipe(
@@ -62,7 +62,7 @@ def evaluate_recipe(
     # The Trainer accepts quantized weights only with an adapter, and a new one changes no output.
     quantized = bool(settings.get("load_in_4bit") or settings.get("load_in_8bit"))
     from_adapter = is_adapter(beside(base, settings.get("model_name_or_path") or ""))
-    settings |= _NO_TRAINING | {"use_peft": quantized or from_adapter or settings.get("use_peft", False)}
+    settings |= NO_TRAINING | {"use_peft": quantized or from_adapter or settings.get("use_peft", False)}
     with TemporaryDirectory() as scratch:
         recipe = build_recipe({**settings, "output_dir": scratch}, base)
         recipe.adapter = adapter or recipe.adapter

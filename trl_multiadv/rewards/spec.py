@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -71,6 +71,11 @@ class RecipeReward:
     tasks: Tasks | None = None
     """The tasks of a mixture that it applies to; None for all."""
     grader: Grader | None = None
+    use: str = ""
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The entry's keys for the function or factory."""
+    ungated: RewardFunc | None = None
+    """Where the entry has `only_if`, the function without it."""
 
     def applies_to(self, task: str) -> bool:
         return self.tasks is None or task in self.tasks
@@ -170,6 +175,7 @@ def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: typ
         if "weight" in entry.model_fields_set:
             raise ValueError("A target sets its reward's weight. Remove `weight`, or the target.")
         reward = replace(reward, target=target)
+    reward = replace(reward, use=use, options=given)
     if isinstance(func, str):
         return reward
     needs = _required(import_callable(use, base) if entry.score else func)
@@ -265,6 +271,6 @@ def _apply_gates(built: dict[str, RecipeReward], gates: Mapping[str, tuple[str, 
         func, gate_func = built[name].func, built[gate].func
         if isinstance(func, str) or isinstance(gate_func, str):
             raise ValueError(f"Reward {name!r}: only_if does not work with a reward model, which TRL runs itself.")
-        built[name] = _with_function(built[name], only_if(func, gate_func, threshold))
+        built[name] = _with_function(replace(built[name], ungated=func), only_if(func, gate_func, threshold))
         if built[gate].reads_environments:
             built[name] = replace(built[name], reads_environments=True)

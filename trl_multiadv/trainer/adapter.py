@@ -50,6 +50,8 @@ class _Tokenizer(Protocol):
     bos_token_id: int | None
     unk_token_id: int | None
 
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]: ...
+
     def decode(self, token_ids: list[int], skip_special_tokens: bool = False) -> str: ...
 
 

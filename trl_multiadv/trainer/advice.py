@@ -50,6 +50,11 @@ class Advisor:
                 due.append(warning)
         return due
 
+    def imbalances(self, explanation: Explanation, weights: Tensor) -> dict[str, str]:
+        """By reward, the warnings that a few batches like this one would bring."""
+        findings = self._imbalance(explanation, Moments(explanation.rewards, GROUP, ddof=1), weights)
+        return {key.partition("/")[2]: warning for key, seen, _, warning in findings if seen}
+
     def state_dict(self) -> dict[str, Any]:
         own = {"streaks": self._streaks, "said": self._said, "scored": sorted(self._scored)}
         return own | {"collapse": self._collapse.state_dict()}

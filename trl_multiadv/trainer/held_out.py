@@ -18,6 +18,7 @@ class Scored(NamedTuple):
     lengths: Tensor  # [prompts, generations]
     truncated: Tensor  # [prompts, generations]
     completions: list[list[object]]  # [prompts][generations]: text or messages, as in TRL's table
+    turn_rewards: list[Tensor]  # As in a rollout.
 
 
 class HeldOut:
@@ -33,7 +34,7 @@ class HeldOut:
         size = max(args.generation_batch_size, args.per_device_eval_batch_size * accelerator.num_processes)
         label, hidden = "Greedy" if greedy else "Sampling", args.disable_tqdm or not accelerator.is_main_process
 
-        parts = []
+        parts, turns = [], []
         self.active = True
         try:
             with trl.sampling_aside(greedy), isolated_rng(seed, accelerator.device):
@@ -43,10 +44,11 @@ class HeldOut:
                     trl.model.eval()  # Continuous batching leaves the model in training mode.
                     rollout = self._generation.roll_out([dataset[row] for row in padded[trl.own_rows(len(padded))]])
                     parts.append([each[: len(real)] for each in (rollout.rewards, rollout.lengths, rollout.truncated)])
+                    turns += rollout.turn_rewards[: len(real)]
                 texts = list(trl.table["completion"])
         finally:
             self.active = False
         shape = len(dataset), generations
         rewards, lengths, truncated = (torch.cat(column).unflatten(0, shape) for column in zip(*parts, strict=True))
         completions = [texts[start : start + generations] for start in range(0, len(rows), generations)]
-        return Scored(list(trl.reward_names), rewards, lengths, truncated, completions)
+        return Scored(list(trl.reward_names), rewards, lengths, truncated, completions, turns)

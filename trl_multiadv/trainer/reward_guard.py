@@ -39,7 +39,7 @@ def guarded_rewards(trl: TRL, calculate: Callable[[], Tensor], rows: int, return
     failures: list[tuple[str, Exception | None]] = []
 
     trl.reward_funcs = [
-        each if isinstance(each, nn.Module) else _Guard(each, name, rows, where, failures, returned).function()
+        each if isinstance(each, nn.Module) else Guard(each, name, rows, where, failures, returned).function()
         for each, name in zip(functions, names, strict=True)
     ]
     try:
@@ -68,7 +68,7 @@ def guarded_rewards(trl: TRL, calculate: Callable[[], Tensor], rows: int, return
     return rewards
 
 
-class _Guard:
+class Guard:
     """Records what goes wrong with one reward function, and hands TRL zeros in its place."""
 
     def __init__(

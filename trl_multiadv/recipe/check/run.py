@@ -1,0 +1,186 @@
+"""The steps of `check`, and the result that it prints."""
+
+import asyncio
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from datasets import Dataset
+
+from ...analysis.records import FORMAT_VERSION
+from ...credentials import masked
+from ...data.delimited import name_key
+from ...names import suggest
+from ...rewards.spec import RecipeReward
+from ...trainer.tasks import rows_by_task
+from ..evaluate import NO_TRAINING
+from ..hardware import is_sharded
+from ..loading import Recipe, build_recipe, read_settings
+from ..progress import library_bars, say
+from .answer_problems import judge_answers
+from .findings import Finding
+from .probes import KINDS, Probed, columns_read, direction, probe_task, task_of, weight_of
+from .references import filled
+from .sample import Sample
+from .scoring import Bench, Row, Watched
+from .signal_problems import judge_cut_offs, judge_sample, judge_settings, judge_variation
+
+COMPLETIONS = 128
+FEWEST_PROMPTS = 4  # Of each task.
+PROBED_ROWS = 64  # Of each task.
+
+
+def check_recipe(
+    config: str | Path, overrides: Mapping[str, Any] | None = None, *, reference_column: str | None = None
+) -> dict[str, Any]:
+    settings, base = read_settings(config, overrides)
+    with TemporaryDirectory() as scratch, asyncio.Runner() as runner:
+        if is_sharded(settings):
+            raise ValueError("`check` does not shard the model. Run it without FSDP or DeepSpeed.")
+        recipe = build_recipe(settings | NO_TRAINING | {"output_dir": scratch}, base)
+        if recipe.args.world_size > 1:
+            raise ValueError("`check` runs in one process. Run it without a launcher.")
+        splits = recipe.load_data()
+        given = None if reference_column is None else _find_column(splits[0], reference_column)
+        recipe.check_model()
+
+        watched = {each.name: Watched(each.name, each.func, runner) for each in recipe.rewards if callable(each.func)}
+        stand_ins = [replace(each, func=watched.get(each.name, each.func)) for each in recipe.rewards]
+        with library_bars(hidden=recipe.args.disable_tqdm):
+            trainer = replace(recipe, rewards=stand_ins).build_trainer(splits)
+        bench = Bench(trainer, watched)
+
+        generations = max(recipe.args.num_generations, 2)
+        to_probe, to_sample = _choose_rows(recipe, splits[0], COMPLETIONS // generations)
+        task_column = recipe.mixture.column if recipe.mixture else None
+        read = {
+            task: {each.name: columns_read(bench, each, rows, task_column) for each in _rewards_of(recipe, task)}
+            for task, rows in to_probe.items()
+        }
+        say(f"Sampling {generations} completions for each of {len(to_sample)} training prompts.")
+        scored = trainer._score_held_out(to_sample, num_generations=generations, seed=recipe.args.seed)
+        sample = Sample(list(to_sample), scored, recipe.setup, [weight_of(recipe, name) for name in scored.names])
+        seconds = bench.seconds
+
+        say("Scoring the references and junk.")
+        paid = {name: _paid(sample, name, direction(recipe, name)) for name in scored.names}
+        probes = [
+            probed
+            for task, rows in to_probe.items()
+            for probed in probe_task(recipe, bench, task, rows, read[task], given, paid)
+        ]
+        own = {name: [each for each in probes if each.reward.name == name] for name in scored.names}
+        findings = [
+            finding
+            for reward in recipe.rewards
+            for finding in _judge(recipe, bench, reward, sample, own[reward.name], given)
+        ]
+    findings += judge_cut_offs(recipe, bench, sample, probes)
+    findings += judge_sample(recipe, sample, explained=any(each.is_problem for each in findings))
+
+    def listed(problems: bool) -> list[dict[str, str | None]]:
+        return [
+            {"reward": each.reward, "message": masked(each.message)} for each in findings if each.is_problem == problems
+        ]
+
+    return {
+        "format_version": FORMAT_VERSION,
+        "model": masked(str(recipe.adapter or recipe.model.model_name_or_path)),
+        "sample": {
+            "prompts": len(sample.rows),
+            "generations": generations,
+            "temperature": recipe.args.temperature,
+            "mean_length": scored.lengths.double().mean().item(),
+            "truncated": scored.truncated.double().mean().item(),
+        },
+        "rewards": {name: _figures(name, sample, own[name], seconds[name]) for name in scored.names},
+        "notes": listed(problems=False),
+        "problems": listed(problems=True),
+    }
+
+
+def _find_column(data: Dataset, name: str) -> str:
+    columns = [column for column in data.column_names if column != "prompt"]
+    matches = [name] if name in columns else [column for column in columns if name_key(column) == name_key(name)]
+    if len(matches) != 1:
+        raise ValueError(f"--reference-column: the data has no column {name!r}. {suggest(name, columns)}".strip())
+    if not any(filled([row], matches[0]) for row in data):
+        raise ValueError(f"--reference-column: the column {name!r} is empty in every row.")
+    return matches[0]
+
+
+def _choose_rows(recipe: Recipe, train: Dataset, prompts: int) -> tuple[dict[str | None, list[Row]], Dataset]:
+    """Random training rows: each task's for the references and junk, and those to sample, by the tasks' shares."""
+    tasks: Mapping[str | None, Sequence[int]] = {None: range(len(train))}
+    shares: dict[str | None, float] = {None: 1.0}
+    if recipe.mixture:
+        tasks = rows_by_task(train, recipe.mixture.column)
+        shares = {task: share for task, share in (recipe.setup.options.task_shares or {}).items() if share}
+    rng, to_probe, to_sample = random.Random(recipe.args.seed), {}, []
+    for task, share in shares.items():
+        chosen = rng.sample(tasks[task], min(PROBED_ROWS, len(tasks[task])))
+        to_probe[task] = [train[index] for index in chosen]
+        count = max(round(prompts * share / sum(shares.values())), FEWEST_PROMPTS)
+        to_sample += (chosen * count)[:count]  # With few rows, an environment may still make each group anew.
+    return to_probe, train.select(to_sample)
+
+
+def _rewards_of(recipe: Recipe, task: str | None) -> list[RecipeReward]:
+    return [reward for reward in recipe.rewards if task is None or reward.applies_to(task)]
+
+
+def _paid(sample: Sample, name: str, sign: int) -> list[tuple[Row, str]]:
+    ranked = sample.ranked(name, sign)
+    return [(row, text) for row, text, score in ranked if score == ranked[0][2] != ranked[-1][2]]
+
+
+def _judge(
+    recipe: Recipe, bench: Bench, reward: RecipeReward, sample: Sample, probes: list[Probed], given: str | None
+) -> Iterator[Finding]:
+    """Each step speaks only if those before it found no problem, of which it would report the effects."""
+    name = reward.name
+    if not any(task is None or reward.applies_to(task) for task in (task_of(recipe, row) for row in sample.rows)):
+        return  # Its tasks have a share of 0.
+    in_sample = bench.watched[name].failure if name in bench.watched else None
+    if failure := in_sample or next((each.failure for each in probes if each.failure), None):
+        # An agent's reward may count on tool calls or environments, which made-up text lacks.
+        is_problem = bool(in_sample) or not recipe.agent
+        advice = "That would stop training. Give text that it cannot read the lowest score."
+        yield Finding(name, f"{failure.rstrip('.')}. {advice if is_problem else 'It may need tool calls.'}", is_problem)
+        return
+    found = list(judge_settings(recipe, reward))
+    for probed in probes:
+        if probed.trial:
+            own = [task_of(recipe, row) == probed.task for row in sample.rows]
+            about = f"Task {probed.task!r}: " if probed.task else ""
+            findings = judge_answers(probed, probed.trial, sample.scores(name)[own].flatten(), given is not None)
+            found += (replace(each, message=about + each.message) for each in findings)
+    yield from found
+    if not any(each.is_problem for each in found):
+        yield from judge_variation(recipe, bench, reward, sample, probes)
+
+
+def _figures(name: str, sample: Sample, probes: list[Probed], seconds: float) -> dict[str, Any]:
+    def mean(scores: np.ndarray | None) -> float | None:
+        return None if scores is None or np.isnan(scores).all() else float(np.nanmean(scores))
+
+    seen = np.concatenate([sample.scores(name).flatten(), *(each for one in probes for each in one.scores.values())])
+    return {
+        **sample.figures(name, seen[~np.isnan(seen)]),
+        "seconds": seconds,
+        "probes": [
+            {
+                "task": each.task,
+                "rows": len(each.rows),
+                "judges_correctness": each.trial is not None,
+                "reference_column": each.form and each.form.column,
+                "reference_example": each.form and masked(each.texts["references"][0]),
+                **{kind: mean(each.scores.get(kind)) for kind in KINDS},
+            }
+            for each in probes
+        ],
+    }

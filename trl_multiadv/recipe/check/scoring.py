@@ -1,0 +1,138 @@
+"""Call one reward at a time, on sampled or made-up completions, and note its time and its failures."""
+
+import asyncio
+import inspect
+import time
+from collections import UserList
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from ...rewards.sharing import RewardFunc, is_per_turn
+from ...trainer.reward_guard import Guard
+from ...trainer.trainer import MultiAdvTrainer
+
+Row = dict[str, Any]
+
+
+class Watched:
+    """Stands in for a reward function. A failure gives None for the batch, so that the other rewards are checked."""
+
+    def __init__(self, name: str, func: RewardFunc, runner: asyncio.Runner) -> None:
+        self.__name__, self.per_turn = name, is_per_turn(func)
+        self.func, self._runner = func, runner
+        self.seconds = 0.0
+        self.failure: str | None = None
+        self.muted = False
+
+    def __call__(self, **batch: Any) -> Sequence[Any]:
+        if self.muted:
+            return [0.0] * len(batch["completions"])
+        began = time.perf_counter()
+        values, failure = self.attempt(self.func, batch, "the model's completions")
+        self.seconds += time.perf_counter() - began
+        self.failure = self.failure or failure
+        return values
+
+    def attempt(self, func: RewardFunc, batch: Mapping[str, Any], where: str) -> tuple[Sequence[Any], str | None]:
+        """The values of `func`, and the error that training would have stopped with."""
+        name, count = self.__name__, len(batch["completions"])
+        failures: list[tuple[str, Exception | None]] = []
+        returned: dict[str, list[object]] = {name: []}
+        # One loop serves every call, since an async client stays bound to the first that it meets.
+        if inspect.iscoroutine(call := Guard(func, name, count, where, failures, returned).function()(**batch)):
+            self._runner.run(call)
+        return ([None] * count, failures[0][0]) if failures else (returned[name], None)
+
+
+class Bench:
+    """Scores text as if the model had written it."""
+
+    def __init__(self, trainer: MultiAdvTrainer, watched: Mapping[str, Watched]) -> None:
+        self._trainer, self._trl, self.watched = trainer, trainer._trl, watched
+        self._model_seconds: dict[str, float] = {}
+        for name, func in zip(self._trl.reward_names, self._trl.reward_funcs, strict=True):
+            if isinstance(func, nn.Module):
+                self._time(name, func)
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        return self._model_seconds | {name: each.seconds for name, each in self.watched.items()}
+
+    def count_tokens(self, text: str) -> int:
+        return len(self._ids(text))
+
+    def filler(self, tokens: int) -> str:
+        """Text without meaning that is about `tokens` long, with its end token."""
+        return self._trl.tokenizer.decode(self._ids("and so " * tokens)[: tokens - 1])
+
+    def score(
+        self, name: str, rows: Sequence[Row], texts: Sequence[str], where: str, func: RewardFunc | None = None
+    ) -> tuple[np.ndarray, str | None]:
+        """A score or NaN for each row's text, and the error if there was one. `func` replaces the reward's own."""
+        batch = self._batch(rows, texts)
+        if name not in self.watched:
+            return self._by_model(name, rows, batch), None
+        values, failure = self.watched[name].attempt(func or self.watched[name].func, batch, where)
+        # Rounded as TRL rounds the sample's scores, with which these are compared.
+        scores = np.array([np.nan if value is None else float(value) for value in values], np.float32)
+        return scores.astype(float), failure
+
+    def columns_read(self, name: str, func: RewardFunc, rows: Sequence[Row], texts: Sequence[str]) -> list[str]:
+        """The columns that `func` looks into. Its signature may name more, or take them from **kwargs."""
+        columns = {key: _Noticing(row[key] for row in rows) for key in rows[0] if key != "prompt"}
+        self.watched[name].attempt(func, self._batch(rows, texts) | columns, "a trial")
+        return [key for key, cells in columns.items() if cells.was_read]
+
+    def _ids(self, text: str) -> list[int]:
+        return [*self._trl.tokenizer.encode(text, add_special_tokens=False), self._trl.eos_token_ids[0]]
+
+    def _batch(self, rows: Sequence[Row], texts: Sequence[str]) -> dict[str, Any]:
+        columns = {key: [row[key] for row in rows] for key in rows[0]}
+        prompts = columns.pop("prompt")
+        is_chat = not isinstance(prompts[0], str)
+        return columns | {
+            "prompts": prompts,
+            "completions": [[{"role": "assistant", "content": text}] if is_chat else text for text in texts],
+            "completion_ids": list(map(self._ids, texts)),
+            "trainer_state": self._trl.state,
+            "log_extra": _ignore,
+            "log_metric": _ignore,
+        }
+
+    def _by_model(self, name: str, rows: Sequence[Row], batch: Mapping[str, Any]) -> np.ndarray:
+        """Only TRL knows how to run a reward model, and it calls every reward with it."""
+        size, column, scores = self._trl.args.per_device_train_batch_size, self._trl.reward_names.index(name), []
+        for each in self.watched.values():
+            each.muted = True
+        for start in range(0, len(rows), size):
+            parts = rows, batch["prompts"], batch["completions"], batch["completion_ids"]
+            table = self._trainer._calculate_rewards(*(part[start : start + size] for part in parts))
+            scores += table[:, column].tolist()
+        for each in self.watched.values():
+            each.muted = False
+        return np.array(scores)
+
+    def _time(self, name: str, model: nn.Module) -> None:
+        def clock(sign: int) -> Callable[..., None]:
+            def add(*_: object) -> None:
+                self._model_seconds[name] = self._model_seconds.get(name, 0.0) + sign * time.perf_counter()
+
+            return add
+
+        model.register_forward_pre_hook(clock(-1))
+        model.register_forward_hook(clock(1))
+
+
+class _Noticing(UserList[object]):
+    was_read = False
+
+    def __getitem__(self, index: Any) -> Any:
+        self.was_read = True
+        return self.data[index]
+
+
+def _ignore(*_: object, **__: object) -> None:
+    """Stands in for TRL's `log_extra` and `log_metric`."""
