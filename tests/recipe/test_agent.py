@@ -7,7 +7,7 @@ from docs.examples.lock.prepare import make_tokenizer, prepare
 from trl_multiadv.recipe import compare_recipe, evaluate_recipe, run_recipe
 from trl_multiadv.recipe.loading import build_recipe, read_settings
 from trl_multiadv.reward_log import read_groups
-from trl_multiadv.rewards.spec import build_rewards
+from trl_multiadv.rewards.from_recipe import build_rewards
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:You are using 'environment_factory'"),

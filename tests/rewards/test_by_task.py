@@ -4,7 +4,7 @@ import pickle
 import pytest
 
 from trl_multiadv.rewards.by_task import TaskRewards
-from trl_multiadv.rewards.spec import build_rewards
+from trl_multiadv.rewards.from_recipe import build_rewards
 
 OWN = """
 calls = []

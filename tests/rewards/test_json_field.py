@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from trl_multiadv import rewards
 from trl_multiadv.data.loading import DataArguments, load_splits
-from trl_multiadv.rewards.spec import build_rewards
+from trl_multiadv.rewards.from_recipe import build_rewards
 
 
 def score(completion, answer, field="x"):

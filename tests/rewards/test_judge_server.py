@@ -9,7 +9,7 @@ from base64 import b64encode
 import pytest
 
 from trl_multiadv.rewards import checklist
-from trl_multiadv.rewards.spec import build_rewards
+from trl_multiadv.rewards.from_recipe import build_rewards
 
 KEY = "sk-Zq81xLm4Vt7/Rb2+Nw9Kc5"
 

@@ -8,7 +8,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from tests.trainer.helpers import logged, trained
 from trl_multiadv import MultiAdvConfig, MultiAdvTrainer, rewards
-from trl_multiadv.rewards.spec import build_rewards
+from trl_multiadv.rewards.from_recipe import build_rewards
 
 GRADER = """
 calls = []

@@ -11,7 +11,7 @@ from transformers.utils.chat_template_utils import DocstringParsingException, Ty
 from trl.chat_template_utils import add_response_schema, supports_tool_calling
 
 from ..names import import_callable
-from ..rewards.sharing import name_of
+from ..rewards.inspection import name_of
 from ..trainer.environments import AlreadyScored
 from ..validation import errors_about
 

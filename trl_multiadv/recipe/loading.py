@@ -16,7 +16,7 @@ from ..credentials import masked
 from ..data.loading import DataArguments, load_splits
 from ..data.mixture import Mixture
 from ..rewards.environment import has_own_reward
-from ..rewards.spec import RecipeReward, build_rewards
+from ..rewards.from_recipe import RecipeReward, build_rewards
 from ..trainer.checks import Setup, check_setup
 from ..trainer.config import MultiAdvConfig
 from ..trainer.objectives.checks import OBJECTIVES

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..names import suggest
-from .sharing import Memo, RewardFunc, is_async, is_per_turn, memo_of
+from .inspection import RewardFunc, is_async, is_per_turn
+from .once_per_batch import Memo, memo_of
 from .text import Turns, with_opening
 
 # What TRL passes to every reward, besides the dataset's columns.

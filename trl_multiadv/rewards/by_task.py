@@ -7,7 +7,7 @@ from typing import Any
 
 from ..names import suggest
 from .base import Reward, make_reward
-from .sharing import Memo, memo_of
+from .once_per_batch import Memo, memo_of
 
 Tasks = frozenset[str]
 

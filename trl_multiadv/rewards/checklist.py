@@ -14,9 +14,9 @@ from pydantic import Field, SkipValidation
 
 from ..validation import Count, Natural, Number, Seconds, Text, checked
 from .base import Column, Reward, Scores, WarnOnce, decoded, make_reward
+from .inspection import is_async
 from .judge_credentials import Credentials
 from .judge_server import JudgeServer, Refused, Unanswered
-from .sharing import is_async
 from .text import after_thinking, content_of, is_thinking, text_of
 
 _BATCHES_WITHOUT_VERDICT = 3

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from .sharing import RewardFunc, is_async
+from .inspection import RewardFunc, is_async
 
 
 def has_own_reward(kind: type | None) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..validation import Number, checked
 from .base import Reward, Scores, derived_reward
+from .inspection import RewardFunc, is_per_turn, name_of
 from .per_turn import TurnSum
-from .sharing import RewardFunc, is_per_turn, name_of
 
 
 @checked

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from ..validation import checked
 from .base import Reward, Scores, derived_reward
-from .sharing import RewardFunc, name_of
+from .inspection import RewardFunc, name_of
 
 _REMEDY = "Return, for each completion, None or a list with a finite number or None for each assistant turn."
 

@@ -9,7 +9,7 @@ from typing import Any
 from ..names import suggest
 from ..validation import Text, checked
 from .base import Reward, Scores, derived_reward, make_reward
-from .sharing import RewardFunc, is_async, name_of
+from .inspection import RewardFunc, is_async, name_of
 
 _PATIENCE = 20  # Steps. A score may apply to few rows, so one batch without it proves nothing.
 _REMEDY = "Return a dict of scores, or None, for each completion; or one dict with a list for each score."

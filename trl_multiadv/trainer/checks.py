@@ -13,7 +13,7 @@ from ..estimators.inputs import as_weights
 from ..estimators.noise import Noise, check_noise_takes_effect
 from ..estimators.registry import Estimator, resolve_estimator
 from ..names import suggest
-from ..rewards.sharing import is_per_turn, name_of
+from ..rewards.inspection import is_per_turn, name_of
 from ..targets import Target
 from ..validation import Count, Number, Options, Text
 from ..weights.schedules import Schedule, parse_schedule

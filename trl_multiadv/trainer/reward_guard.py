@@ -8,7 +8,8 @@ import torch
 from accelerate.utils import gather, gather_object
 from torch import Tensor, nn
 
-from ..rewards.sharing import is_async, once
+from ..rewards.inspection import is_async
+from ..rewards.once_per_batch import once
 from .adapter import TRL, moved
 
 

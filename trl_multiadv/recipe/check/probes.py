@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...rewards.spec import RecipeReward
+from ...rewards.from_recipe import RecipeReward
 from ...rewards.text import content_of, messages_of
 from ..loading import Recipe
 from .forms import CHECKERS, Form, cell_text

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ...data.columns import ANSWER_COLUMNS
-from ...rewards.spec import RecipeReward
+from ...rewards.from_recipe import RecipeReward
 from ...transcripts import transcript
 from .forms import CHECKERS, Form, built_in_forms, cell_text, guessed_forms, keys_in
 from .scoring import Bench, Row

@@ -15,7 +15,7 @@ from ...analysis.records import FORMAT_VERSION
 from ...credentials import masked
 from ...data.delimited import name_key
 from ...names import suggest
-from ...rewards.spec import RecipeReward
+from ...rewards.from_recipe import RecipeReward
 from ...trainer.tasks import rows_by_task
 from ..evaluate import NO_TRAINING
 from ..hardware import is_sharded

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ...rewards.sharing import RewardFunc, is_per_turn
+from ...rewards.inspection import RewardFunc, is_per_turn
 from ...trainer.reward_guard import Guard
 from ...trainer.trainer import MultiAdvTrainer
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...intervals import estimate
-from ...rewards.spec import RecipeReward
+from ...rewards.from_recipe import RecipeReward
 from ...trainer.advice import Advisor
 from ..loading import Recipe
 from .findings import Finding

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from ...validation import Seconds, Text, Whole, checked
 from ..base import Column, Reward, Scores, make_reward
-from ..sharing import Memo
+from ..once_per_batch import Memo
 from ..text import text_of
 from .launch import Limits, Outcome, choose_isolation, run
 from .layouts import COMPANIONS, long_integers, read_problem

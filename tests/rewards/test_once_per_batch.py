@@ -6,7 +6,7 @@ import pytest
 
 from trl_multiadv.rewards import math_accuracy, only_if, regex_format
 from trl_multiadv.rewards.maths import accuracy
-from trl_multiadv.rewards.sharing import once
+from trl_multiadv.rewards.once_per_batch import once
 
 
 class Gate:

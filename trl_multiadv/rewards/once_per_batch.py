@@ -3,11 +3,11 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Mapping
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary
 
-RewardFunc = Callable[..., Any]
+from .inspection import RewardFunc, is_async, name_of
 
 
 def once(func: RewardFunc) -> RewardFunc:
@@ -28,27 +28,6 @@ def once(func: RewardFunc) -> RewardFunc:
     # The function is named too because `functools.wraps` copies attributes to a user's own decorator.
     wrapper._shares = (wrapper, memo)
     return wrapper
-
-
-def name_of(func: RewardFunc) -> str:
-    """The name under which TRL logs a reward."""
-    func = _without_partial(func)
-    return getattr(func, "__name__", type(func).__name__)
-
-
-def is_async(func: RewardFunc) -> bool:
-    func = _without_partial(func)
-    return inspect.iscoroutinefunction(func) or inspect.iscoroutinefunction(type(func).__call__)
-
-
-def is_per_turn(func: RewardFunc) -> bool:
-    return getattr(_without_partial(func), "per_turn", False) is True
-
-
-def _without_partial(func: RewardFunc) -> RewardFunc:
-    while isinstance(func, partial):
-        func = func.func
-    return func
 
 
 class Memo:

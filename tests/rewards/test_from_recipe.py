@@ -4,7 +4,7 @@ import json
 import pytest
 import yaml
 
-from trl_multiadv.rewards.spec import build_rewards
+from trl_multiadv.rewards.from_recipe import build_rewards
 
 OWN = """
 calls = []

@@ -17,9 +17,9 @@ from ..validation import Number, Options, Text, checked, errors_about, refuse_un
 from .base import TRL_ARGUMENTS, Reward, make_reward
 from .by_task import TaskRewards, Tasks, for_tasks
 from .environment import has_own_reward, own_reward
+from .inspection import RewardFunc
 from .only_if import only_if
 from .per_turn import per_turn
-from .sharing import RewardFunc
 from .split_scores import Grader
 
 # YAML 1.1 reads `1e-3` as text.
