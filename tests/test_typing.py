@@ -1,7 +1,6 @@
 """mypy notices a misspelt attribute only where it knows the object's type, so in the trainer it must know them all."""
 
 import ast
-import os
 from pathlib import Path
 
 import pytest
@@ -16,8 +15,10 @@ def test_no_attribute_in_the_trainer_is_read_from_an_untyped_object(monkeypatch)
     from mypy.server.subexpr import get_subexpressions
 
     monkeypatch.chdir(ROOT)
-    sources, options = main.process_options(["--cache-dir", os.devnull, *PACKAGES])
+    sources, options = main.process_options(PACKAGES)
     options.export_types = options.preserve_asts = True
+    for source in sources:  # Given as text, these are checked anew, while the libraries come from mypy's cache.
+        source.text = Path(source.path).read_text()
     result = build.build(sources, options)
 
     def is_untyped(expression):

@@ -58,7 +58,8 @@ def defect(checkpoint: Path) -> str | None:
     except (FileNotFoundError, json.JSONDecodeError):
         return "its save did not finish"
     found = file_sizes(checkpoint)
-    damaged = [name for name, size in state.get("files", {}).items() if found.get(name) != size]
+    saved: dict[str, int] = state.get("files", {})
+    damaged = [name for name, size in saved.items() if found.get(name) != size]
     return f"{damaged[0]} is missing or cut short" if damaged else None
 
 

@@ -52,6 +52,7 @@ class _History:
 class Collapse:
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
+        self._histories: dict[str, _History] = {}
         self.load_state_dict({})
 
     def observe(self, rewards: Tensor, weights: Tensor, completions: Sequence[object]) -> dict[str, str]:

@@ -30,7 +30,7 @@ class ModelCard:
         method = f"{trl.loss_type} loss" if trl.loss_type in OBJECTIVES else f"{setup.estimator.name} estimator"
         weights, targets = [], []
         for column, (name, weight) in enumerate(zip(setup.names, trl.reward_weights.tolist(), strict=True)):
-            target, mean = setup.targets.get(column), self.results.get("after", {}).get(name, {}).get("mean")
+            target, mean = setup.targets.get(column), self._held_out("after", name).get("mean")
             fixed = f"{weight:g}, scheduled" if column in setup.schedules else f"{weight:g}"
             verdict = "" if target is None or mean is None else ": met" if target.gap(mean) <= 0 else ": missed"
             weights.append("set by its target" if target else fixed)
@@ -48,12 +48,14 @@ class ModelCard:
             lines.append(f"\nThese are means over {sample.format(**held_out)}, with 95% intervals.")
         return "\n".join(lines)
 
+    def _held_out(self, when: str, name: str) -> Mapping[str, Any]:
+        figures: Mapping[str, Mapping[str, Any]] = self.results.get(when, {})
+        return figures.get(name, {})
+
     def _results(self) -> dict[str, list[str]]:
         names = self._setup.names
         if self.results.get("held_out"):
-            return {
-                when: [_figure(**self.results[when].get(name, {})) for name in names] for when in ("before", "after")
-            }
+            return {when: [_figure(**self._held_out(when, name)) for name in names] for when in ("before", "after")}
         logged = {key: value for entry in self._trl.state.log_history for key, value in entry.items()}
         columns = {
             heading: [_figure(logged.get(f"{prefix}rewards/{name}/mean")) for name in names]
