@@ -58,6 +58,12 @@ def test_most_completions_cut_off(write, script, longest, rewards, found_in):
         assert found == [(None, True)] * (kind == found_in)
 
 
+def test_a_limit_that_few_groups_keep_is_a_problem(write, script):
+    script[:] = ["bug", *["and so on"] * 15]
+    (problem,) = check_recipe(write(["exact"], OWN, max_completion_length=8))["problems"]
+    assert "are cut off: 120 of 128" in problem["message"]
+
+
 def test_a_weak_model_is_not_blamed_on_a_working_reward(write, script):
     script[:] = ["no", "no idea"]
     alone, helped = (check_recipe(write(rewards, OWN)) for rewards in (["exact"], ["exact", "wide"]))

@@ -13,7 +13,6 @@ from .probes import Probed, direction, task_of, weight_of
 from .sample import Sample
 from .scoring import Bench
 
-_MOST_CUT_OFF = 0.85
 _UNBOUNDED = ("environment", "reward_model", "token_count", "tool_call_accuracy")
 
 
@@ -91,8 +90,8 @@ def judge_cut_offs(recipe: Recipe, bench: Bench, sample: Sample, probes: Sequenc
             continue
         answers = [text for each in probes if each.trial and each.task == task for text in each.texts["references"]]
         fit = 2 * sum(bench.count_tokens(text) > (longest or 0) for text in answers) <= len(answers)
-        # An untrained model rambles. A tight limit is sound if answers fit in it, and finishing is rewarded.
-        learns = fit and cut.double().mean() <= _MOST_CUT_OFF and advantages[~cut].sum() > 0
+        # An untrained model rambles. A tight limit is sound if answers fit in it, and most groups reward finishing.
+        learns = fit and (~cut).any(1).double().mean() >= 0.5 and advantages[~cut].sum() > 0
         what = (
             f"Most completions{f' of task {task!r}' if task else ''} are cut off: {cut.sum()} of {cut.numel()} reach "
             f"max_completion_length ({longest})"
