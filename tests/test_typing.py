@@ -48,5 +48,6 @@ def test_the_trainers_attributes_are_made_in_constructors():
     trees = [ast.parse(path.read_text()) for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
     for cls in (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef)):
         made = {name for each in cls.body if getattr(each, "name", "") == "__init__" for name in assigned(each)}
-        declared = {each.target.id for each in cls.body if isinstance(each, ast.AnnAssign)}
+        fields = (each for each in cls.body if isinstance(each, ast.Assign | ast.AnnAssign))
+        declared = {name.id for each in fields for name in getattr(each, "targets", None) or [each.target]}
         assert assigned(cls) <= made | declared, cls.name

@@ -21,7 +21,7 @@ per_device_train_batch_size: 16
 per_device_eval_batch_size: 64
 max_completion_length: 20
 learning_rate: 5e-4
-max_steps: 20
+max_steps: 30
 activation_checkpointing: false
 
 logging_steps: 1
