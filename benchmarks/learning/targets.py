@@ -164,11 +164,11 @@ def report_estimators(runs: Runs, arguments: argparse.Namespace) -> None:
     for estimator in arguments.estimators:
         totals, shares = np.zeros(3, dtype=int), {task: [] for task in arguments.tasks}
         for task, bounds in cases(arguments):
-            means = runs.means(task, estimator, bounds, range(arguments.few_seeds))
+            means = runs.means(task, estimator, bounds, range(arguments.estimator_seeds))
             totals += counts(task, bounds, means)
             shares[task].append(means[:, 0].mean() / guesses.best(TASKS[task].rewards, bounds))
         rows.append([estimator, *totals.tolist(), *(f"{np.mean(each):.0%}" for each in shares.values())])
-    title = f"Targets under each estimator: {arguments.few_seeds * len(cases(arguments))} runs each"
+    title = f"Targets under each estimator: {arguments.estimator_seeds * len(cases(arguments))} runs each"
     print_table(title, ["estimator", "met", "near or met", "near", *(f"{task}, of the best" for task in shares)], rows)
 
 
@@ -208,7 +208,8 @@ def main(argv: list[str] | None = None) -> None:
     # dr_grpo is rloo times a constant, which Adam divides out.
     parser.add_argument("--estimators", nargs="*", default=[name for name in ESTIMATORS if name != "dr_grpo"])
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--few-seeds", type=int, default=2, help="for screening the grid and comparing estimators")
+    parser.add_argument("--few-seeds", type=int, default=2, help="for screening the grid")
+    parser.add_argument("--estimator-seeds", type=int, default=1, help="for comparing the estimators")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--learning-rate", type=float, default=2e-3)
     parser.add_argument("--plot", type=Path, help="an image file for the trade-offs")

@@ -65,7 +65,7 @@ class RecipeReward:
     scale: Any = None
     schedule: Any = None
     noise: Any = None
-    target: dict[str, float] | None = None
+    target: dict[str, float | None] | None = None
     reads_environments: bool = False
     """It can score only completions that were made in an environment."""
     tasks: Tasks | None = None
@@ -169,7 +169,8 @@ def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: typ
         default_name = environment.__name__
     name = entry.name or entry.score or default_name
     reward = RecipeReward(name, func, entry.weight, scale=entry.scale, schedule=entry.schedule, noise=entry.noise)
-    if target := entry.model_dump(include={"at_least", "at_most"}, exclude_unset=True):
+    bounds = {"at_least": entry.at_least, "at_most": entry.at_most}
+    if target := {key: bound for key, bound in bounds.items() if key in entry.model_fields_set}:
         if set(target.values()) == {None}:
             raise ValueError(f"{min(target)} is empty. Give a number, or remove it.")
         if "weight" in entry.model_fields_set:
