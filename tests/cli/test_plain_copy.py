@@ -6,8 +6,12 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
+
 import trl_multiadv
 from tests.recipe.support import write_recipe
+
+pytestmark = pytest.mark.long
 
 
 def test_a_copy_of_the_package_that_is_not_installed_trains(tmp_path, tiny_model):

@@ -15,6 +15,8 @@ from trl_multiadv.recipe import run_recipe
 from trl_multiadv.rewards import code_bug_free, code_tests
 from trl_multiadv.rewards.code import launch, layouts, scoring
 
+pytestmark = pytest.mark.long
+
 CASES = [json.loads(line) for line in (Path(__file__).parent / "cases" / "code.jsonl").read_text().splitlines()]
 
 ADD = "def add(a, b):\n    return a + b\n"

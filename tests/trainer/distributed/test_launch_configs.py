@@ -15,7 +15,7 @@ from trl_multiadv.reward_log import read_groups
 
 DDP = "MULTI_GPU" if torch.cuda.is_available() else "MULTI_CPU"
 DEEPSPEED = [pytest.mark.slow, pytest.mark.skipif(not find_spec("deepspeed"), reason="needs deepspeed")]
-pytestmark = pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
+pytestmark = [pytest.mark.long, pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")]
 
 
 def write_recipe(model, folder, **changes):

@@ -10,7 +10,7 @@ from trl_multiadv import compute_advantages
 from trl_multiadv.estimators.registry import ESTIMATORS
 from trl_multiadv.reward_log import read_groups
 
-pytestmark = pytest.mark.xdist_group("two-ranks")
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("two-ranks")]
 
 
 @pytest.fixture(scope="module")
