@@ -4,9 +4,9 @@ OLDEST_TRL := 1.14.2
 # Kept apart from the environment, since Accelerate imports DeepSpeed wherever it finds it.
 DEEPSPEED := deepspeed einops hjson msgpack ninja py-cpuinfo
 PARALLEL := --numprocesses 2 --dist loadgroup
-TRAINER_TESTS := tests/trainer tests/fast tests/weights
+TRAINER_TESTS := -m "not slow" tests/trainer tests/fast tests/weights
 
-.PHONY: demo test lint test-fsdp test-slow test-oldest-trl test-trl
+.PHONY: demo test lint test-long test-slow test-oldest-trl test-trl
 
 .venv/installed: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
@@ -25,8 +25,9 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/pytest --quiet -m lint tests/test_typing.py
 
-# The one slow test that CI runs: FSDP2 on two ranks.
-test-fsdp: .venv/installed
+# What CI runs besides: the tests marked `long`, and one slow one, FSDP2 on two ranks.
+test-long: .venv/installed
+	$(BIN)/pytest $(PARALLEL) -m "long and not slow"
 	$(BIN)/pytest -m slow tests/trainer/distributed/test_launch_configs.py -k "fsdp2 and lora"
 
 # FSDP2, DeepSpeed and the other tests that take minutes.

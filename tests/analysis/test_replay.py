@@ -243,6 +243,7 @@ def test_trl_tables_without_extra_columns_repeats_or_evaluation(replay, tmp_path
     assert replay(tmp_path) == replay(as_csv(batches[:2]), "--rewards", "x")
 
 
+@pytest.mark.long
 def test_tables_show_names_as_text_and_import_neither_trl_nor_transformers(tmp_path):
     (tmp_path / "a.csv").write_text(CSV.replace("length", "[red]x\x1b[2J"))
     script = (

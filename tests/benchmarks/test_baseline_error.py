@@ -2,6 +2,8 @@ import pytest
 
 from benchmarks.baseline_error import RATES, baseline_errors, main
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("generations", [2, 4, 8])
 @pytest.mark.parametrize(

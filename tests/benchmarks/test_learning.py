@@ -64,6 +64,7 @@ def test_bad_options_are_refused_before_any_work(flags, tmp_path, capsys):
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.long
 def test_tiny_benchmark_trains_at_the_best_searched_rate_and_resumes(tmp_path, capsys):
     codes.prepare(tmp_path, pretraining_steps=20)
     search = ["--search-seeds", "1", "--learning-rates", "0", "0.02"]

@@ -39,6 +39,7 @@ def test_every_loss_has_trls_gradient_on_and_off_policy(tmp_path, caplog, loss_t
 
 @pytest.mark.parametrize("checkpointing", [False, True])
 @pytest.mark.parametrize("kind", ARCHITECTURES)
+@pytest.mark.long
 def test_every_architecture_has_trls_gradient(tmp_path, caplog, kind, checkpointing):
     assert_exact_and_shorter(*train_both(tmp_path, kind, gradient_checkpointing=checkpointing), caplog)
 
@@ -65,6 +66,7 @@ def test_every_architecture_has_trls_gradient(tmp_path, caplog, kind, checkpoint
     ],
     ids=str,
 )
+@pytest.mark.long
 def test_settings_keep_trls_gradient(tmp_path, caplog, options):
     stock, fast = train_both(tmp_path, **options)
     assert_same_training(stock, fast)
@@ -178,6 +180,7 @@ def test_cuda_has_trls_gradient(tmp_path, caplog, kind, bf16, tolerance):
         ("gpt_oss", {"num_local_experts": 4, "head_dim": 8}, {"router_aux_loss_coef": 0.0}, "s_aux"),
     ],
 )
+@pytest.mark.long
 def test_an_unsupported_model_gets_one_line_and_trls_gradient(tmp_path, caplog, kind, model_options, options, reason):
     assert_same_training(*train_both(tmp_path, kind, model_options, max_steps=2, **options))
     (line,) = fallbacks(caplog)

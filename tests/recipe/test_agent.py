@@ -10,6 +10,7 @@ from trl_multiadv.reward_log import read_groups
 from trl_multiadv.rewards.from_recipe import build_rewards
 
 pytestmark = [
+    pytest.mark.long,
     pytest.mark.filterwarnings("ignore:You are using 'environment_factory'"),
     pytest.mark.xdist_group("agent"),
 ]

@@ -5,6 +5,8 @@ import pytest
 from tests.recipe.support import write_recipe
 from trl_multiadv.cli import main
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.filterwarnings("ignore:The checklist judge failed")
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ from trl_multiadv.cli import main
 from trl_multiadv.recipe import evaluate_recipe, run_recipe
 from trl_multiadv.reward_log import read_groups
 
+pytestmark = pytest.mark.long
+
 MIXTURE = {
     "sums": {"dataset_name": "task:arithmetic", "task_kwargs": {"size": 16}, "rewards": ["digits"]},
     "triage": {"dataset_name": "tickets.csv", "prompt_column": "text", "eval_size": 3, "share": 3, "rewards": "team"},

@@ -12,6 +12,8 @@ from trl_multiadv import cli, recipe, reward_log
 from trl_multiadv.estimators.registry import resolve_estimator
 from trl_multiadv.recipe.loading import build_recipe, read_settings
 
+pytestmark = pytest.mark.long
+
 CALL = '<think>Look it up.</think>\n<tool_call>\n{"name": "weather", "parameters": {"city": "%s"}}\n</tool_call>'
 HUB = {
     "emrecanacikgoz/ToolRL": [

@@ -11,6 +11,8 @@ from trl_multiadv.analysis.completions import read_completions
 from trl_multiadv.cli import main
 from trl_multiadv.recipe import run_recipe, write_up
 
+pytestmark = pytest.mark.long
+
 # `shrinkage` warns of the small batch at the start, and `digits` drowns `vowels` some steps later.
 WARNED = {"estimator": "shrinkage", "reward_weights": [1e-3, 1], "learning_rate": 0.0, "max_steps": 12}
 

@@ -30,7 +30,7 @@ completions = st.builds(
 seeded = settings(
     max_examples=int(os.environ.get("FUZZ_EXAMPLES", 100)), derandomize=True, deadline=None, database=None
 )
-pytestmark = pytest.mark.filterwarnings("ignore:math_accuracy cannot read")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore:math_accuracy cannot read")]
 
 
 def check(completion, prompt="What is 3+4?"):

@@ -184,6 +184,7 @@ def test_worker_does_not_run_the_main_script_again_or_import_torch(tmp_path):
     assert (done.stdout, done.stderr) == ("[1.0]\nset()\n", "started\n")
 
 
+@pytest.mark.long
 def test_agrees_with_the_public_sets(shared_data):
     # Two MATH-500 neighbours have the answers 5 and x=5, and one OlympiadBench gold has a typing error: t(0,4].
     misses = {"MATH-500 another answer": 1, "OlympiadBench": 1}

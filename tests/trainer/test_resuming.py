@@ -35,6 +35,7 @@ CURRICULUM = {"wide": {"type": "curriculum", "after": "low", "threshold": 0.1, "
         pytest.param((4,), {"eval_strategy": "epoch", "extra": {"eval_dataset": prompts(2)}}, id="evaluation"),
     ],
 )
+@pytest.mark.long
 def test_resumed_run_equals_the_uninterrupted_one(tiny_model, tmp_path, steps, options):
     whole = trained(tiny_model, tmp_path, max_steps=7, **SAVING, **options)
     log = list(read_groups(tmp_path))
