@@ -1,0 +1,38 @@
+"""Bytes in use: allocated memory on a GPU, and the resident memory of the whole process on a CPU."""
+
+import ctypes
+import gc
+import resource
+import sys
+from pathlib import Path
+
+import psutil
+import torch
+
+
+def release() -> None:
+    """Hand back what the allocators hold in reserve."""
+    gc.collect()
+    if torch.cuda.is_available():
+        torch.cuda.empty_cache()
+    elif sys.platform == "linux":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def reset_peak() -> None:
+    """Forget an earlier workload's peak. On a CPU, only Linux can."""
+    release()
+    if torch.cuda.is_available():
+        torch.cuda.reset_peak_memory_stats()
+    elif sys.platform == "linux":
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def current() -> int:
+    return torch.cuda.memory_allocated() if torch.cuda.is_available() else psutil.Process().memory_info().rss
+
+
+def peak() -> int:
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
