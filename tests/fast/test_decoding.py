@@ -1,10 +1,14 @@
+import itertools
+
 import pytest
 import torch
 from scipy.stats import chisquare
+from torch.overrides import TorchFunctionMode
+from transformers import GenerationConfig
 from trl import GRPOTrainer
 
 from tests.fast.setups import ARCHITECTURES, PROMPTS, FastTrainer, build_model, build_trainer
-from trl_multiadv.fast import decoding
+from trl_multiadv.fast import cache, decoding
 from trl_multiadv.fast.attention import install
 
 ROWS = [prompt for prompt in PROMPTS for _ in range(3)]
@@ -15,6 +19,8 @@ ROWS = [prompt for prompt in PROMPTS for _ in range(3)]
 @torch.no_grad()
 def test_logits_equal_a_plain_forward_pass_as_rows_finish(kind, prompts, monkeypatch):
     monkeypatch.setattr(decoding, "GROWTH", 3)
+    seats = itertools.cycle([3, 2, 2, 1, 3])  # Full lanes, empty seats and split groups, in turn.
+    monkeypatch.setattr(cache, "best_seats", lambda *_: next(seats))
     model = build_model(kind).eval()
     install(model)
     ids = torch.tensor(prompts)[[0, 1, 0, 2, 0, 1]]
@@ -29,6 +35,70 @@ def test_logits_equal_a_plain_forward_pass_as_rows_finish(kind, prompts, monkeyp
             decoder.keep(live)
         ids = torch.cat([ids, torch.randint(3, 12, (len(ids), 1))], dim=1)
         decoder.step(ids[:, -1])
+
+
+@pytest.mark.parametrize(
+    ("sizes", "prompt", "steps", "seats"),
+    [
+        ([8], 800, 32, 8),
+        ([8], 4, 32, 1),
+        ([8], 200, 1000, 1),
+        ([64, *[8] * 8], 200, 32, 4),
+        ([64, 1, 1, 1, 1], 800, 32, 4),
+    ],
+)
+def test_rows_share_a_lane_only_while_that_pays(sizes, prompt, steps, seats):
+    assert cache.best_seats(sizes, prompt, steps, repeats=3) == seats
+
+
+@pytest.mark.parametrize(("kind", "columns"), [("llama", 40 + 96), ("mistral", 4 + 32 + 4)])
+@torch.no_grad()
+def test_the_cache_holds_no_more_than_one_for_each_row_would(kind, columns):
+    model = build_model(kind).eval()
+    install(model)
+    ids = torch.randint(3, 12, (9, 40))[[*[0] * 64, *range(1, 9)]]
+    decoder = decoding.Decoder(model, ids, ids > 0)
+    for _ in range(66):
+        decoder.step(ids[:, 0])
+    assert all(len(store.keys) <= len(ids) * columns for _, store in decoder._stores)
+
+
+def generate(model, ids, **options):
+    def loop(model, input_ids, logits_processor, stopping_criteria, generation_config, **_):
+        return decoding.decode(model, input_ids, ids > 0, logits_processor, stopping_criteria, generation_config)
+
+    install(model)
+    return model.generate(ids, generation_config=GenerationConfig(pad_token_id=0, **options), custom_generate=loop)
+
+
+@pytest.mark.parametrize(("limit", "endings"), [(40, [1, 4]), (13, [1]), (40, list(range(12))), (1, [1])])
+def test_looking_seldom_at_finished_rows_changes_no_token(limit, endings, monkeypatch):
+    monkeypatch.setattr(decoding, "look_every", lambda device: 8)
+    model = build_model().eval()
+    ids, options = torch.randint(3, 12, (12, 5)), {"max_new_tokens": limit, "eos_token_id": endings}
+    assert torch.equal(generate(model, ids, **options), model.generate(ids, pad_token_id=0, **options))
+
+
+class Reads(TorchFunctionMode):
+    """Counts the calls for which a host waits for its GPU: reading values, and indexing by a mask."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name = function.__name__
+        masks = name.endswith("etitem__") and getattr(args[1], "dtype", None) == torch.bool
+        self.count += masks or name in ("__bool__", "__int__", "item", "tolist", "cpu", "nonzero", "unique")
+        return function(*args, **kwargs or {})
+
+
+def test_only_every_eighth_step_reads_from_the_device(monkeypatch):
+    monkeypatch.setattr(decoding, "look_every", lambda device: 8)
+    counts = []
+    for limit in (9, 25):
+        with Reads() as reads:
+            generate(build_model().eval(), torch.tensor([[3, 4]] * 2), max_new_tokens=limit, eos_token_id=99)
+        counts.append(reads.count)
+    assert counts[1] - counts[0] == 2
 
 
 def test_draws_follow_the_softmax_and_never_pick_an_excluded_token():

@@ -3,6 +3,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from torch import nn
 
+from trl_multiadv.fast import linears
 from trl_multiadv.fast.linears import lean_linears
 
 
@@ -15,7 +16,8 @@ def adapted(dtype=torch.float32, **options):
 @pytest.mark.parametrize("options", [{}, {"use_rslora": True}, {"use_dora": True}, {"lora_dropout": 0.5}], ids=str)
 @pytest.mark.parametrize("rows", [3, 40])
 @torch.no_grad()
-def test_outputs_equal_pefts(options, rows):
+def test_outputs_equal_pefts(options, rows, monkeypatch):
+    monkeypatch.setattr(linears, "SMALL", 0)
     model, inputs = adapted(**options), torch.randn(rows, 1, 8)
     torch.manual_seed(1)
     expected = model(inputs)

@@ -10,11 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, PreTrainedModel
 
 from .support import Unsupported
 
 NAME = "trl_multiadv_layout"
+CAPPED_QUERIES = 128
 
 # cuDNN is left out: it builds a new plan for each shape, and without padding the shapes rarely repeat.
 _CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -32,21 +34,39 @@ class Kernel:
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool = False) -> Tensor:
         """Inputs are [batch, heads, tokens, features]. The mask is additive."""
         repeats = query.size(1) // key.size(1)
-        # Given a mask, only the CPU's fused kernel accepts fewer key heads than query heads.
-        if repeats > 1 and (self.softcap or (mask is not None and not query.is_cpu)):
+        # Given fewer key heads than query heads, a GPU has only its flash kernel, which needs half precision, Ampere
+        # and no mask, and then the one that holds every score. The CPU's fused kernel takes them.
+        if repeats > 1 and (self.softcap or not query.is_cpu):
             key, value = key.repeat_interleave(repeats, dim=1), value.repeat_interleave(repeats, dim=1)
         if self.softcap:
-            scores = torch.tanh(query @ key.mT * (self.scale / self.softcap)) * self.softcap
-            if causal:
-                mask = scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
-            weights = (scores if mask is None else scores + mask).softmax(-1, dtype=torch.float32)
-            return F.dropout(weights.to(value.dtype), self.dropout) @ value
+            return self._capped(query, key, value, mask, causal, self.softcap)
         grouped = query.size(1) != key.size(1)
         arguments = (query, key, value, mask, self.dropout, causal)
         if not query.is_cuda:
             return F.scaled_dot_product_attention(*arguments, scale=self.scale, enable_gqa=grouped)
         with sdpa_kernel(_CUDA_KERNELS):
-            return F.scaled_dot_product_attention(*arguments, scale=self.scale, enable_gqa=grouped)
+            return F.scaled_dot_product_attention(*arguments, scale=self.scale)
+
+    def _capped(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, cap: float
+    ) -> Tensor:
+        """No fused kernel caps scores. So they are made for a few queries at a time, and again in the backward pass."""
+
+        def attend(query: Tensor, key: Tensor, value: Tensor, start: int) -> Tensor:
+            rows = slice(start, start + CAPPED_QUERIES)
+            if causal:
+                key, value = key[:, :, : rows.stop], value[:, :, : rows.stop]
+            scores = torch.tanh(query[:, :, rows] @ key.mT * (self.scale / cap)) * cap
+            if causal:
+                scores = scores + scores.new_full(scores.shape[-2:], -torch.inf).triu(start + 1)
+            elif mask is not None:
+                scores = scores + mask[:, :, rows]
+            return F.dropout(scores.softmax(-1, dtype=torch.float32).to(value.dtype), self.dropout) @ value
+
+        if query.size(2) <= CAPPED_QUERIES:
+            return attend(query, key, value, 0)
+        starts = range(0, query.size(2), CAPPED_QUERIES)
+        return torch.cat([checkpoint(attend, query, key, value, start, use_reentrant=False) for start in starts], dim=2)
 
 
 class Layout(Protocol):

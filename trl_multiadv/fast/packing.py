@@ -1,6 +1,7 @@
 """Rows of prompts and completions as one sequence, with each distinct prompt once and no padding."""
 
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +9,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from .attention import Kernel, additive, model_inputs
+
+FREE_PADDING = 256  # Tokens of padding that cost less than another call of the attention kernel.
 
 
 def find_groups(ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -18,26 +21,67 @@ def find_groups(ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     return torch.tensor(groups, device=ids.device), torch.tensor(first_rows, device=ids.device)
 
 
-def _number(mask: Tensor, start: int = 0) -> Tensor:
-    """Count the true cells in reading order, from `start`. The other cells get -1."""
-    return (mask.flatten().cumsum(0).view_as(mask) + start - 1).masked_fill(~mask, -1)
+class Segment(NamedTuple):
+    """Places in the packed sequence: tokens that attend causally, and the earlier ones that they also see."""
+
+    context: Tensor
+    queries: Tensor
 
 
-def _left_aligned(index: Tensor) -> Tensor:
-    return pad_sequence([row[row >= 0] for row in index], batch_first=True, padding_value=-1)
+def _by_length(segments: list[Segment]) -> list[list[Segment]]:
+    """Split segments into as few blocks as keep each block's padding small."""
+    blocks: list[list[Segment]] = []
+    context = queries = real = 0
+    for segment in sorted(segments, key=lambda each: -len(each.context) - len(each.queries)):
+        own = len(segment.context), len(segment.queries)
+        context, queries, real = max(context, own[0]), max(queries, own[1]), real + sum(own)
+        if not blocks or (len(blocks[-1]) + 1) * (context + queries) - real > max(FREE_PADDING, real // 8):
+            blocks.append([])
+            (context, queries), real = own, sum(own)
+        blocks[-1].append(segment)
+    return blocks
 
 
-def take(states: Tensor, index: Tensor) -> Tensor:
-    """Arrange packed [1, heads, tokens, features] states as [rows, heads, columns, features]."""
+class _Block:
+    """Segments that go into one call of the kernel. A cell holds a place in the packed sequence, or -1 for padding."""
+
+    def __init__(self, segments: list[Segment]) -> None:
+        contexts, queries = zip(*segments, strict=True)
+        self._context = pad_sequence(list(contexts), batch_first=True, padding_value=-1, padding_side="left")
+        self.queries = pad_sequence(list(queries), batch_first=True, padding_value=-1)
+        self.keys = torch.cat([self._context, self.queries], dim=1)
+        self._masks: dict[tuple[int | None, torch.device, torch.dtype], Tensor] = {}
+
+    def mask(self, window: int | None, like: Tensor) -> Tensor | None:
+        """None where a causal kernel needs none."""
+        queries, keys = self.queries.size(1), self.keys.size(1)
+        if queries == keys and not (window and window < keys):
+            return None
+        name = (window, like.device, like.dtype)
+        if name not in self._masks:
+            visible = like.new_ones(1, 1, queries, keys, dtype=torch.bool).tril(keys - queries)
+            if window:
+                visible = visible.triu(keys - queries - window + 1)
+            if (self._context < 0).any():  # The queries' padding lies in the future of every real token.
+                visible = visible & F.pad(self._context >= 0, (0, queries), value=True).to(like.device)[:, None, None]
+            self._masks[name] = additive(visible, like)
+        return self._masks[name]
+
+
+def _take(states: Tensor, index: Tensor, grids: list[Tensor]) -> list[Tensor]:
+    """Arrange packed [1, heads, tokens, features] states as [rows, heads, columns, features], for each grid."""
     # Of the ways to gather, this one has a backward pass that is fast and deterministic on every device.
-    rows = F.embedding(index.to(states.device), states[0].transpose(0, 1).flatten(1))
-    return rows.unflatten(-1, (states.size(1), -1)).transpose(1, 2)
+    cells = F.embedding(index.to(states.device), states.transpose(1, 2).reshape(states.size(2), -1))
+    parts = cells.split([grid.numel() for grid in grids]) if len(grids) > 1 else [cells]
+    pairs = zip(parts, grids, strict=True)
+    return [part.view(*grid.shape, states.size(1), -1).transpose(1, 2) for part, grid in pairs]
 
 
 class Packing:
     """Rows, each a left-padded stem followed by a right-padded branch. Rows with equal stems share them.
 
-    The sequence holds the distinct stems and then every branch. Only attention sees the rows again.
+    The sequence holds the distinct stems and then every branch. Only attention sees the rows again, in blocks of
+    similar lengths.
 
     Args:
         ids, mask, positions: [rows, columns], with a boolean mask.
@@ -51,54 +95,47 @@ class Packing:
             torch.cat([values[first, :split][stem_mask], values[:, split:][branch_mask]])[None]
             for values in (ids, positions)
         )
-        # Each cell of these grids holds a place in the packed sequence, or -1 for padding.
-        stem_width, branch_width = int(stem_mask.sum(1).max()), int(branch_mask.sum(1).max())
-        stems = _number(stem_mask)[:, split - stem_width :]
-        branches = _number(branch_mask, int(stem_mask.sum()))[:, :branch_width]
-        rows = torch.cat([stems[groups], branches], dim=1)
-        self._real = rows >= 0
-        self.rows = rows.clamp(min=0)
+        places = torch.arange(self.ids.size(1)).split(torch.cat([stem_mask.sum(1), branch_mask.sum(1)]).tolist())
+        stems, branches = places[: len(first)], places[len(first) :]
+        self._rows = [Segment(stems[group], own) for group, own in zip(groups.tolist(), branches, strict=True)]
 
-        if stem_width <= branch_width or len(first) == len(ids):
-            # Attending from a short stem again costs less than a mask does, since causal kernels skip half the work.
-            grids = [_left_aligned(rows)]
-        else:
-            grids = [_left_aligned(stems), branches]
-        self._causal, *self._branches = (grid.clamp(min=0) for grid in grids)
-        self._masks: dict[tuple, Tensor] = {}
+        members: list[list[Segment]] = [[] for _ in stems]
+        for group, row in zip(groups.tolist(), self._rows, strict=True):
+            members[group].append(row)
+        causal, masked = [], []
+        for stem, rows in zip(stems, members, strict=True):
+            if len(rows) == 1 or len(stem) <= max(len(row.queries) for row in rows):
+                # Attending from a short stem again costs less than a mask does: causal kernels skip half the work.
+                causal += [Segment(stem[:0], torch.cat(row)) for row in rows]
+            else:
+                causal.append(Segment(stem[:0], stem))
+                masked += rows
+        self._blocks = [_Block(segments) for segments in (*_by_length(causal), *_by_length(masked))]
 
+        queries = torch.cat([block.queries.flatten() for block in self._blocks])
+        keys = torch.cat([block.keys.flatten() for block in self._blocks])
+        order, real = torch.arange(len(queries)), queries >= 0
         # For each packed token, the first cell that computes it.
-        cells = torch.cat([grid.flatten() for grid in grids])
-        order = torch.arange(len(cells), device=cells.device)
-        self._sources = order.new_full((self.ids.size(1),), len(cells))
-        self._sources.scatter_reduce_(0, cells[cells >= 0], order[cells >= 0], "amin")
+        sources = order.new_full((self.ids.size(1),), len(order)).scatter_reduce_(0, queries[real], order[real], "amin")
+        self._queries, self._keys, self._sources = (
+            each.clamp(min=0).to(ids.device) for each in (queries, keys, sources)
+        )
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """Each row's places in the sequence, on the CPU, padded on the left with 0."""
+        return pad_sequence([torch.cat(row) for row in self._rows], batch_first=True, padding_side="left")
 
     def inputs(self) -> dict[str, Any]:
         return model_inputs(self, self.ids, self.positions)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, kernel: Kernel) -> Tensor:
-        width = self._causal.size(1)
-        mask = None
-        if kernel.window and kernel.window < width:
-            mask = self._mask(width, width, kernel.window, query)
-        queries, keys, values = (take(states, self._causal) for states in (query, key, value))
-        outputs = [kernel(queries, keys, values, mask, causal=mask is None)]
-        for branches in self._branches:
-            mask = self._mask(branches.size(1), self.rows.size(1), kernel.window, query)
-            outputs.append(kernel(take(query, branches), take(key, self.rows), take(value, self.rows), mask))
-        cells = [output.transpose(1, 2).flatten(2).flatten(0, 1) for output in outputs]
-        packed = F.embedding(self._sources.to(query.device), torch.cat(cells) if self._branches else cells[0])
+        queries = _take(query, self._queries, [block.queries for block in self._blocks])
+        keys, values = (_take(states, self._keys, [block.keys for block in self._blocks]) for states in (key, value))
+        cells = []
+        for block, *states in zip(self._blocks, queries, keys, values, strict=True):
+            mask = block.mask(kernel.window, query)
+            output = kernel(states[0], states[1], states[2], mask, causal=mask is None)
+            cells.append(output.transpose(1, 2).reshape(block.queries.numel(), -1))
+        packed = F.embedding(self._sources.to(query.device), torch.cat(cells) if len(cells) > 1 else cells[0])
         return packed.view(1, query.size(2), query.size(1), -1)
-
-    def _mask(self, queries: int, keys: int, window: int | None, like: Tensor) -> Tensor:
-        """Which of `keys` columns the last `queries` of them see."""
-        name = (queries, keys, window, like.device, like.dtype)
-        if name not in self._masks:
-            visible = self._real.new_ones(1, 1, queries, keys).tril(keys - queries)
-            if window:
-                visible = visible.triu(keys - queries - window + 1)
-            if queries < keys and not self._real[:, 0].all():
-                # Only the stems' padding needs hiding. The branches' padding lies in the future of every real token.
-                visible = visible & (self._real.cumsum(1) > 0)[:, None, None]
-            self._masks[name] = additive(visible, like)
-        return self._masks[name]

@@ -1,0 +1,89 @@
+"""Log-probabilities from a frozen LM head, with the gradient found while the logits are at hand."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.modeling_outputs import BaseModelOutput
+
+from .logprobs import LogProbs, Plain
+from .support import Unsupported
+
+TOKENS = 256  # Whose logits are held at a time.
+
+
+def check_head(plain: Plain, model: PreTrainedModel, temperature: float) -> None:
+    """Raise unless the head is frozen, plain, and in float32 on a CPU. On a GPU, TRL has a fused kernel."""
+    head = model.get_output_embeddings()
+    if type(head) is not nn.Linear or head.bias is not None or type(weight := head.weight) is not nn.Parameter:
+        raise Unsupported("the head is not a plain linear layer")
+    if weight.requires_grad or not weight.is_cpu or weight.dtype != torch.float32:
+        raise Unsupported("the head is not frozen in float32 on a CPU")
+
+    def magnify(module: nn.Module, args: object, output: BaseModelOutput) -> None:
+        output["last_hidden_state"] = output["last_hidden_state"] * 100  # So that a cap on the logits shows.
+
+    ids = torch.arange(4)[None]
+    with model.base_model.register_forward_hook(magnify):
+        ours, theirs = (f(ids, ids >= 0, 3)[0] for f in (with_lean_head(plain, model, temperature), plain))
+    if not (ours - theirs).norm() <= 1e-4 * theirs.norm():
+        raise Unsupported("the model scales or caps its logits")
+
+
+def with_lean_head(plain: Plain, model: PreTrainedModel, temperature: float) -> Plain:
+    """`plain` for the stand-in batches of `packed_logprobs`. Its own head gets one token, and ours gets them all."""
+
+    def logprobs(ids: Tensor, mask: Tensor, width: int, compute_entropy: bool = False) -> LogProbs:
+        states: list[Tensor] = []
+
+        def divert(module: nn.Module, args: object, output: BaseModelOutput) -> None:
+            states.append(output["last_hidden_state"])
+            output["last_hidden_state"] = states[0][:1, :2]
+
+        with model.base_model.register_forward_hook(divert):
+            plain(ids[:1, :2], mask[:1, :2], 1)
+        hidden, weight = states[0][:, :-1].flatten(0, 1), model.get_output_embeddings().weight
+        logps, entropies = _Head.apply(hidden, weight, ids[:, 1:].flatten(), temperature)
+        return logps.view(-1, width), entropies.view(-1, width) if compute_entropy else None, None
+
+    return logprobs
+
+
+class _Head(torch.autograd.Function):
+    """From [tokens, features], each token's log-probability and, without a gradient, its entropy.
+
+    A log-probability's gradient in its hidden state is its word's vector minus the expected one. Keeping that spares
+    the backward pass from making the logits again.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, weight: Tensor, words: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+        logps, entropies = hidden.new_empty(2, len(hidden)).unbind()
+        slopes = torch.empty_like(hidden) if ctx.needs_input_grad[0] else None
+        # Tensors of this size come fresh from the system each time, which costs more than the arithmetic on them.
+        buffers = hidden.new_empty(2, min(TOKENS, len(hidden)), len(weight))
+        for start in range(0, len(hidden), TOKENS):
+            rows = slice(start, start + TOKENS)
+            chosen = words[rows, None]
+            logits, odds = buffers[:, : len(chosen)]
+            torch.mm(hidden[rows] / temperature, weight.T, out=logits)
+            logits -= logits.amax(dim=1, keepdim=True)
+            own = logits.gather(1, chosen)[:, 0]
+            torch.exp(logits, out=odds)
+            weighted = logits.mul_(odds).sum(dim=1)
+            # The other words are summed apart, so that a nearly certain word keeps its small loss and gradient.
+            others = odds.scatter_(1, chosen, 0.0).sum(dim=1)
+            total = others + own.exp()
+            logps[rows] = -nn.functional.softplus(others.log() - own)
+            entropies[rows] = total.log() - weighted / total
+            if slopes is not None:
+                slopes[rows] = (weight[words[rows]] * others[:, None] - odds @ weight) / (total * temperature)[:, None]
+        ctx.save_for_backward(slopes)
+        ctx.mark_non_differentiable(entropies := entropies.clone())
+        return logps.clone(), entropies
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        (slopes,) = ctx.saved_tensors
+        return gradients[0][:, None] * slopes, None, None, None
