@@ -1,5 +1,6 @@
 """Tiny models and trainers for comparing the fast path with TRL's."""
 
+import pytest
 import torch
 from datasets import Dataset
 from peft import LoraConfig
@@ -7,6 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from tests.tiny import tiny_tokenizer
+from tests.trainer.agents import agent, length
 from trl_multiadv import MultiAdvTrainer
 from trl_multiadv.trainer.credit import EstimatorCredit
 
@@ -23,6 +25,17 @@ ARCHITECTURES = {
     "gemma2": {**SLIDING, "attn_logit_softcapping": 0.5, "attn_implementation": "eager"},
     "gemma3_text": SLIDING,
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
+}
+UNSHARED = {
+    "lfm2": {**GROUPED, "layer_types": ["conv", "full_attention"]},
+    "gpt_oss": {**GROUPED, "num_local_experts": 4, "head_dim": 8},
+    "qwen3_5_text": {
+        **GROUPED,
+        "head_dim": 16,
+        "layer_types": ["linear_attention", "full_attention"],
+        **{f"linear_{name}_head_dim": 8 for name in ("key", "value")},
+        **{f"linear_num_{name}_heads": 2 for name in ("key", "value")},
+    },
 }
 
 
@@ -42,7 +55,7 @@ class FastTrainer(MultiAdvTrainer):
 def build_model(kind="llama", **overrides):
     """Weights are large enough for a wrong mask or position to show."""
     tokens = {"vocab_size": len(ALPHABET) + 3, "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": None}
-    options = {**ARCHITECTURES.get(kind, GROUPED), **tokens, "initializer_range": 0.15, **overrides}
+    options = {**(ARCHITECTURES | UNSHARED).get(kind, GROUPED), **tokens, "initializer_range": 0.15, **overrides}
     attention = options.pop("attn_implementation", None)
     torch.manual_seed(0)
     return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **options), attn_implementation=attention)
@@ -62,10 +75,16 @@ class Gradients(TrainerCallback):
         self.steps.append(torch.cat([p.grad.flatten().float() for p in model.parameters() if p.requires_grad]))
 
 
+def watch_gradients(trainer):
+    trainer.gradients = Gradients()
+    trainer.add_callback(trainer.gradients)
+    return trainer
+
+
 def build_trainer(cls, folder, model=None, lora=None, prompts=PROMPTS, reward=reward, **overrides):
     """`lora` is None or LoraConfig's arguments."""
     model = build_model() if model is None else model
-    if overrides.get("beta") and lora is None:  # TRL loads the reference model by name.
+    if overrides.get("beta") and lora is None and not isinstance(model, str):  # TRL loads the reference by name.
         model.save_pretrained(folder / "model")
         model.config._name_or_path = str(folder / "model")
     options = {
@@ -97,9 +116,7 @@ def build_trainer(cls, folder, model=None, lora=None, prompts=PROMPTS, reward=re
         processing_class=tiny_tokenizer(ALPHABET),
         peft_config=None if lora is None else LoraConfig(task_type="CAUSAL_LM", **adapter),
     )
-    trainer.gradients = Gradients()
-    trainer.add_callback(trainer.gradients)
-    return trainer
+    return watch_gradients(trainer)
 
 
 def script_completions(trainer):
@@ -139,6 +156,14 @@ def train_both(folder, kind="llama", model_options=None, **options):
     return trainers
 
 
+def tool_user(cls, model, folder, **options):
+    """TRL's tool loop, with scripted turns after a long prompt."""
+    options |= {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2, "optim": "sgd", "max_grad_norm": 0}
+    trainer = agent(model, folder, [length], trainer=cls, config=GRPOConfig, learning_rate=0.1, **options)
+    trainer.train_dataset = Dataset.from_dict({"prompt": [[{"role": "user", "content": c * 99}] for c in "abcd"]})
+    return watch_gradients(trainer)
+
+
 def logged(trainer, name):
     return [entry[name] for entry in trainer.state.log_history if name in entry]
 
@@ -150,3 +175,12 @@ def assert_same_training(stock, fast, tolerance=1e-4):
         assert (actual - expected).norm() <= tolerance * expected.norm()
     losses = [torch.tensor(logged(trainer, "loss")) for trainer in (fast, stock)]
     torch.testing.assert_close(*losses, atol=tolerance, rtol=tolerance)
+
+
+def assert_same_metrics(stock, fast):
+    """Every figure that TRL's loss logs."""
+    names = {name for entry in stock.state.log_history for name in entry}
+    assert "entropy" in names
+    for name in names:
+        if name.startswith(("entropy", "kl", "clip_ratio", "cispo", "vespo", "sampling")):
+            assert logged(fast, name) == pytest.approx(logged(stock, name), rel=1e-4, abs=1e-6), name

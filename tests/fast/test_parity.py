@@ -1,10 +1,14 @@
+from functools import partial
+
 import pytest
 import torch
-from trl import GRPOTrainer
+from trl import GRPOConfig, GRPOTrainer
 
 from tests.fast.setups import (
     ARCHITECTURES,
+    PROMPTS,
     FastTrainer,
+    assert_same_metrics,
     assert_same_training,
     build_model,
     build_trainer,
@@ -12,8 +16,11 @@ from tests.fast.setups import (
     logged,
     reward,
     script_completions,
+    tool_user,
     train_both,
 )
+from tests.trainer.agents import SCRIPT, agent, length
+from tests.trainer.test_vllm import engines  # noqa: F401
 from trl_multiadv import MultiAdvTrainer
 
 LOSSES = ["grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo"]
@@ -82,11 +89,31 @@ def test_each_prompt_is_computed_once_per_step(tmp_path):
     assert fast.tokens == [26 + 4, 26 + 4]
 
 
-def test_metrics_equal_trls_when_no_row_is_skipped(tmp_path):
-    options = {"gradient_accumulation_steps": 1, "per_device_train_batch_size": 16}
-    stock, fast = train_both(tmp_path, lora={}, beta=0.1, **options)
-    for name in ("entropy", "kl"):
-        assert logged(fast, name) == pytest.approx(logged(stock, name), rel=1e-4)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"lora": {}, "beta": 0.1},
+        {"num_iterations": 2, "max_steps": 2, "learning_rate": 0.3},
+        {"loss_type": "cispo", "epsilon_high": 0.99, "steps_per_generation": 4, "max_steps": 2, "learning_rate": 0.3},
+    ],
+    ids=str,
+)
+def test_metrics_equal_trls_though_rows_are_regrouped_and_skipped(tmp_path, options):
+    stock, fast = train_both(tmp_path, per_device_train_batch_size=4, prompts=PROMPTS[1:] * 2, **options)
+    assert_same_metrics(stock, fast)
+    if "beta" not in options:
+        assert max(logged(fast, SKIPPED)) > 0
+        assert max(logged(fast, "clip_ratio/region_mean") + logged(fast, "cispo_clip_ratio")) > 0
+
+
+@pytest.mark.parametrize("mode", ["sequence_truncate", "token_mask"])
+def test_vllms_sampling_metrics_equal_trls_though_rows_are_skipped(engines, tmp_path, mode):  # noqa: F811
+    options = {"use_vllm": True, "vllm_importance_sampling_mode": mode, "model_options": {"vocab_size": 100}}
+    stock, fast = train_both(tmp_path, reward=lambda prompts, **_: [0.0] * 4 + [*range(12)], **options)
+    assert logged(fast, SKIPPED) == [0.25]
+    assert logged(stock, "sampling/importance_sampling_ratio/mean") != pytest.approx([1], abs=0.05)
+    assert_same_training(stock, fast)
+    assert_same_metrics(stock, fast)
 
 
 def test_a_micro_batch_without_advantages_does_not_lower_the_logged_entropy(tmp_path):
@@ -97,10 +124,11 @@ def test_a_micro_batch_without_advantages_does_not_lower_the_logged_entropy(tmp_
 
 
 def test_a_step_without_advantages_has_a_zero_gradient_and_runs_one_token(tmp_path):
-    _, fast = train_both(tmp_path, prompts=["ihg"] * 4)
+    stock, fast = train_both(tmp_path, prompts=["ihg"] * 4)
     assert fast.tokens == [1, 1]
     assert fast.gradients.steps[0].count_nonzero() == 0
-    assert (logged(fast, SKIPPED), logged(fast, "entropy")) == ([1.0], [])
+    assert logged(fast, SKIPPED) == [1.0]
+    assert_same_metrics(stock, fast)
 
 
 def test_switched_off_it_samples_and_trains_exactly_as_trl(tmp_path):
@@ -173,18 +201,24 @@ def test_cuda_has_trls_gradient(tmp_path, caplog, kind, bf16, tolerance):
 @pytest.mark.parametrize(
     ("kind", "model_options", "options", "reason"),
     [
-        ("lfm2", {"layer_types": ["conv", "full_attention"]}, {}, "conv layers"),
+        ("lfm2", {}, {}, "conv layers"),
+        ("qwen3_5_text", {}, {"lora": {}, "gradient_checkpointing": True}, "linear_attention layers"),
         ("bloom", {}, {}, "attention interface"),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, {}, "rotary"),
         ("mixtral", {"num_local_experts": 2}, {"router_aux_loss_coef": 0.1}, "auxiliary loss"),
-        ("gpt_oss", {"num_local_experts": 4, "head_dim": 8}, {"router_aux_loss_coef": 0.0}, "s_aux"),
+        ("gpt_oss", {}, {"router_aux_loss_coef": 0.0}, "s_aux"),
     ],
 )
 @pytest.mark.long
 def test_an_unsupported_model_gets_one_line_and_trls_gradient(tmp_path, caplog, kind, model_options, options, reason):
-    assert_same_training(*train_both(tmp_path, kind, model_options, max_steps=2, **options))
+    stock, fast = train_both(tmp_path, kind, model_options, max_steps=2, **options)
+    assert_same_training(stock, fast)
+    assert_same_metrics(stock, fast)
     (line,) = fallbacks(caplog)
     assert reason in line
+    if kind != "mixtral":  # The auxiliary loss has a gradient in every row.
+        assert min(logged(fast, SKIPPED)) >= 0.25
+        assert sum(fast.tokens) < 0.85 * sum(stock.tokens)
 
 
 def test_the_self_check_catches_a_layer_that_mixes_tokens(tmp_path, caplog):
@@ -236,11 +270,35 @@ def test_a_window_that_only_the_mask_knows_about_is_noticed(tmp_path, caplog):
     assert "sliding window" in line
 
 
-def test_tool_turns_take_trls_path(tmp_path, caplog):
-    trainer = build_trainer(FastTrainer, tmp_path)
-    trainer.tools = [len]
-    assert not trainer._fast.enabled
-    assert fallbacks(caplog) == ["Using TRL's own path for the whole step: completions have tool turns."]
+def test_tool_turns_share_their_prompt_and_have_trls_gradient(tiny_model, tmp_path, caplog):
+    trainers = []
+    for cls in (GRPOTrainer, FastTrainer):
+        trainers.append(trainer := tool_user(cls, tiny_model, tmp_path))
+        trainer.tokens = count_tokens(trainer)
+        trainer.train()
+        assert logged(trainer, "tools/call_frequency")[0] > 0
+    assert_exact_and_shorter(*trainers, caplog)
+    assert_same_metrics(*trainers)
+
+
+def in_turn(functions, **inputs):
+    return functions.pop(0)(**inputs)
+
+
+def test_tool_turns_are_decoded_as_trl_decodes_them(tiny_model, tmp_path, caplog):
+    """The first turn is scripted to call a tool. The model writes the answer, greedily."""
+    answers = []
+    for cls in (GRPOTrainer, FastTrainer):
+        options = {"generation_kwargs": {"do_sample": False, "max_new_tokens": 5}, "script": SCRIPT[2:]}
+        options["max_tool_calling_iterations"] = 1
+        trainer = agent(tiny_model, tmp_path, [length], trainer=cls, config=GRPOConfig, **options)
+        scripted, real = trainer.model.generate, partial(type(trainer.model).generate, trainer.model)
+        trainer.model.generate = partial(in_turn, turns := [scripted, real])
+        rows = [{"prompt": [{"role": "user", "content": text}]} for text in ["ab"] * 4 + ["c"] * 4]
+        answers.append(trainer._generate_and_score_completions(rows)["completion_ids"].tolist())
+        assert not turns
+    assert answers[0] == answers[1]
+    assert (trainer._fast.verdicts, fallbacks(caplog)) == ({"generation": None}, [])
 
 
 def test_positions_read_from_the_mask_are_noticed_before_any_batch_is_padded(tmp_path, caplog):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from .decoding import Decoder
@@ -15,13 +15,11 @@ from .support import Unsupported
 PADDING, PROMPT_TOKENS, COMPLETION_TOKENS, DECODING_STEPS = 2, 32, 8, 3
 
 
-def failure_of(check: Callable[[], None], model: PreTrainedModel) -> str | None:
-    """Run `check` without dropout and without a trace. Returns why it failed, if it did."""
+def failure_of(check: Callable[[], None], model: nn.Module) -> str | None:
+    """Run `check` without dropout, so that it draws no random numbers. Returns why it failed, if it did."""
     modes = {module: module.training for module in model.modules()}
-    device = model.device
-    devices, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
     try:
-        with torch.no_grad(), torch.random.fork_rng(devices, device_type=kind):
+        with torch.no_grad():
             model.eval()
             check()
     except Unsupported as problem:
@@ -32,6 +30,8 @@ def failure_of(check: Callable[[], None], model: PreTrainedModel) -> str | None:
         return f"the model failed on shared prompts ({type(problem).__name__}: {' '.join(str(problem).split())})"
     finally:
         torch.clear_autocast_cache()  # Weights that were cast without gradients must not reach the training pass.
+        if reset := getattr(model, "reset_iter_state", None):  # FSDP2's way back from a pass that broke off.
+            reset()
         for module, mode in modes.items():
             module.training = mode
     return None

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from accelerate.utils import is_compiled_module
 from torch import Tensor, nn
-from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
+from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from ..fast.attention import inspect_attention, install
 from ..fast.decoding import decode
@@ -23,18 +23,38 @@ logger = logging.getLogger(__name__)
 
 _GENERATION, _SCORING, _EVERYTHING = "generation", "log-probabilities", "the whole step"
 
+Scorer = Callable[..., LogProbs]
+"""Takes what TRL's method for log-probabilities takes: (model, ids, mask, completion width, **options)."""
+
+
+def unfamiliar_input(options: Mapping[str, object]) -> str | None:
+    """The first of a `Scorer`'s options that we cannot cut into rows."""
+    familiar = ("sampling_mask", "compute_entropy", "compute_aux_loss")
+    return next((name for name, value in options.items() if name not in familiar and value is not None), None)
+
 
 class FastPath:
     def __init__(self, trl: TRL) -> None:
         self._trl = trl
         self._until_backward: ExitStack | None = None
+        self._scorer: Scorer | None = None
         self.verdicts: dict[str, str | None] = {}
         self.reasons: set[str] = set()
 
     @property
     def enabled(self) -> bool:
-        """The same on every rank, so collective calls may depend on it. They must not depend on `can_pack`."""
+        """Whether prompts are shared. It is the same on every rank, which `can_pack` is not."""
+        return self.selects_rows and self._model_is_supported
+
+    @property
+    def selects_rows(self) -> bool:
+        """Whether a pass may take only some of a batch's rows. It is the same on every rank."""
         return getattr(self._trl.args, "use_fast_path", True) and self._setup_is_supported
+
+    @property
+    def sharded(self) -> bool:
+        """If so, every forward pass is a collective call. Ranks may differ in its shape, but not in their number."""
+        return self._trl.is_fsdp_enabled or self._trl.zero_stage == 3
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -46,20 +66,39 @@ class FastPath:
 
     def begin_loss(self) -> None:
         # Activation checkpointing repeats the layers in the backward pass, and must find them as they were.
-        if self._until_backward and self.enabled:
+        # A sharded layer has its weights only within its own call, so the lean layers could not read them.
+        if self._until_backward and self.selects_rows and not self.sharded:
             self._until_backward.enter_context(lean_linears(self._trl.model))
 
     def decoding(self, has_images: bool) -> AbstractContextManager[None]:
         """Within this, the model's `generate` runs each distinct prompt once."""
         trl = self._trl
-        if not self.enabled or trl.use_vllm or trl.use_transformers_continuous_batching:
+        if not self.selects_rows or trl.use_vllm or trl.use_transformers_continuous_batching:
+            return nullcontext()
+        if self.sharded:
+            self._holds(_GENERATION, "FSDP and ZeRO-3 make every forward pass a collective call")
+            return nullcontext()
+        if not self.enabled:
             return nullcontext()
         if has_images:
             self._fall_back(_EVERYTHING, "the batch has images")
             return nullcontext()
-        return replaced(trl.unwrap(trl.model_wrapped), "generate", partial(self._generate, trl.generate))
+        model = cast(GenerationMixin, trl.unwrap(trl.model_wrapped))
+        return replaced(model, "generate", partial(self._generate, model.generate))
 
-    def logprobs(
+    @contextmanager
+    def scoring_by(self, scorer: Scorer) -> Iterator[None]:
+        """Within this, `scorer` answers when TRL asks for log-probabilities."""
+        self._scorer = scorer
+        try:
+            yield
+        finally:
+            self._scorer = None
+
+    def logprobs(self, *args: Any, **options: Any) -> LogProbs:
+        return (self._scorer or self.score)(*args, **options)
+
+    def score(
         self,
         model: nn.Module,
         ids: Tensor,
@@ -89,18 +128,25 @@ class FastPath:
     def can_pack(self, ids: Tensor, mask: Tensor, width: int, options: Mapping[str, object]) -> bool:
         if not self.enabled:
             return False
+        packable = self._batch_is_packable(mask, width, options)
+        if self.sharded and _SCORING not in self.verdicts:  # The self-check needs all ranks.
+            packable = bool(self._trl.gather(mask.new_tensor([packable])).all())
+        if not packable:
+            return False
+        model = self._trl.unwrap(self._trl.model)  # Unwrapped, a whole model makes no collective call.
+        plain, transformer = partial(self._trl.plain_logprobs, model), transformer_of(model)
+        return self._passes(_SCORING, partial(check_scoring, plain, transformer, ids, mask, width), model)
+
+    def _batch_is_packable(self, mask: Tensor, width: int, options: Mapping[str, object]) -> bool:
         if options.get("pixel_values") is not None:
             return self._fall_back(_EVERYTHING, "the batch has images")
         if options.get("compute_aux_loss"):
             return self._fall_back("the training pass", "the router's auxiliary loss counts every copy of a prompt")
-        for name, value in options.items():
-            if name not in ("sampling_mask", "compute_aux_loss") and value is not None:
-                return self._fall_back(_SCORING, f"the batch has {name}")
-        if not is_packable(mask, width):
-            return self._fall_back(_SCORING, "a prompt is empty, or the attention mask has gaps")
-        model = self._trl.unwrap(self._trl.model)  # Unwrapped, the check makes no collective call.
-        plain, transformer = partial(self._trl.plain_logprobs, model), transformer_of(model)
-        return self._passes(_SCORING, partial(check_scoring, plain, transformer, ids, mask, width), transformer)
+        if name := unfamiliar_input(options):
+            return self._fall_back(_SCORING, f"the batch has {name}")
+        return is_packable(mask, width) or self._fall_back(
+            _SCORING, "a prompt is empty, or the attention mask has gaps"
+        )
 
     def _generate(self, generate: Callable[..., Tensor], **inputs: Tensor) -> Tensor:
         """Let `generate` turn the options into logits processors and stopping criteria, and run our loop with them."""
@@ -138,22 +184,28 @@ class FastPath:
         trl = self._trl
         compiled = trl.has_dynamo or trl.args.torch_compile or is_compiled_module(trl.model)
         obstacles = {
-            "FSDP and ZeRO-3 make every forward pass a collective call": trl.is_fsdp_enabled or trl.zero_stage == 3,
+            "only version 2 of FSDP is supported": trl.is_fsdp_enabled and not trl.accelerator.is_fsdp2,
             "tensor, context or sequence parallelism is on": trl.splits_layers,
             "a compiled model needs fixed shapes": compiled or trl.device.type in ("xla", "neuron"),
-            "completions have tool turns": trl.tools or trl.environment_factories,
-            "NEFTune's noise depends on the padded length": trl.args.neftune_noise_alpha,
         }
-        model = trl.unwrap(trl.model)
-        reason = next((reason for reason, applies in obstacles.items() if applies), None) or model_obstacle(model)
-        if reason is None:
-            transformer = transformer_of(model)
-            reason = failure_of(partial(inspect_attention, transformer), transformer)
-        if reason and trl.accelerator.is_main_process:
-            self._fall_back(_EVERYTHING, reason)
-        return reason is None
+        return self._holds(_EVERYTHING, next((reason for reason, applies in obstacles.items() if applies), None))
 
-    def _passes(self, part: str, check: Callable[[bool], None], model: PreTrainedModel) -> bool:
+    @cached_property
+    def _model_is_supported(self) -> bool:
+        """With sharded weights, all ranks must come here together."""
+        model = self._trl.unwrap(self._trl.model)
+        noise = "NEFTune's noise depends on the padded length" if self._trl.args.neftune_noise_alpha else None
+        # FSDP gathers the embeddings when the outermost module is called, which may be PEFT's.
+        inspection = partial(inspect_attention, cast(PreTrainedModel, model))
+        return self._holds("sharing prompts", noise or model_obstacle(model) or failure_of(inspection, model))
+
+    def _holds(self, part: str, obstacle: str | None) -> bool:
+        """Whether there is no obstacle. All ranks meet the same one, so only the first reports it."""
+        if obstacle and self._trl.accelerator.is_main_process:
+            self._fall_back(part, obstacle)
+        return obstacle is None
+
+    def _passes(self, part: str, check: Callable[[bool], None], model: nn.Module) -> bool:
         """Run a part's self-check the first time, and remember the verdict."""
         if part not in self.verdicts:
             self.verdicts[part] = failure_of(partial(check, self._trl.accelerator.mixed_precision != "no"), model)

@@ -1,7 +1,6 @@
 """Each of accelerate_configs/ trains a recipe on two real ranks."""
 
 import json
-from importlib.util import find_spec
 
 import pytest
 import torch
@@ -9,12 +8,11 @@ import yaml
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
-from tests.trainer.distributed.launching import finish, free_port, start
+from tests.trainer.distributed.launching import DEEPSPEED, finish, free_port, start
 from trl_multiadv import compute_advantages
 from trl_multiadv.reward_log import read_groups
 
 DDP = "MULTI_GPU" if torch.cuda.is_available() else "MULTI_CPU"
-DEEPSPEED = [pytest.mark.slow, pytest.mark.skipif(not find_spec("deepspeed"), reason="needs deepspeed")]
 pytestmark = [pytest.mark.long, pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")]
 
 

@@ -9,10 +9,15 @@ from accelerate import DistributedType, PartialState
 
 from trl_multiadv.cli import main
 
-if __name__ == "__main__":
+
+def shard_on_cpus():
     if not torch.cuda.is_available():
         os.environ["DS_ACCELERATOR"] = "cpu"
         transformers.training_args.is_torch_bf16_gpu_available = lambda: True
         PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_GPU)
         PartialState.set_device = lambda self: setattr(self, "device", torch.device("cpu"))
+
+
+if __name__ == "__main__":
+    shard_on_cpus()
     sys.exit(main(["train", *sys.argv[1:], "--use_cpu", "false"]))

@@ -1,13 +1,18 @@
-"""TRL's own losses, without the work on rows whose advantage is 0."""
+"""TRL's own losses and metrics, on micro-batches regrouped by prompt and without training on rows of advantage 0."""
+
+from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from ...fast.logprobs import LogProbs
 from ..adapter import TRL
 from ..checks import Setup
-from ..fast_path import FastPath
-from ..micro_batches import by_prompt
-from ..rollout import Batch, Rollout, sequences, written
+from ..fast_path import FastPath, Scorer
+from ..micro_batches import as_shuffled, by_prompt, span
+from ..rollout import Batch, Rollout, tensors
+from ..skipping import Skipping, idle_rows
 
 # These add up rows' terms over a denominator that is the same whichever micro-batch a row is in.
 _SEPARABLE_LOSSES = ("grpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo")
@@ -15,43 +20,60 @@ _SEPARABLE_LOSSES = ("grpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo
 
 class PolicyGradient:
     def __init__(self, trl: TRL, fast: FastPath, setup: Setup) -> None:
-        self._trl, self._fast = trl, fast
+        self._trl, self._fast, self._skipping = trl, fast, Skipping(trl, fast)
+        self._scored: list[Batch] = []  # The micro-batches of this span so far, each with its scores.
 
     def prepare(self, rollout: Rollout, weights: Tensor) -> None:
         pass
 
     def arrange(self, batch: Batch, shuffled: list[Batch]) -> list[Batch]:
-        if self._fast.enabled and self._trl.loss_type in _SEPARABLE_LOSSES and not self._couples_rows:
-            return by_prompt(shuffled, self._trl.args.gradient_accumulation_steps)
+        if self._regroups:
+            return by_prompt(shuffled, self._trl.args.gradient_accumulation_steps, self._skips)
         return shuffled
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        trl = self._trl
-        known = trl.loss_type in (*_SEPARABLE_LOSSES, "bnpo")
-        if not (self._fast.enabled and trl.training and known) or trl.beta != 0 or self._couples_rows:
+        trl, fast = self._trl, self._fast
+        if not trl.training:
             return trl.loss(model, batch)
+        score: Scorer = partial(self._skipping.logprobs, idle_rows(batch["advantages"])) if self._skips else fast.score
+        count = span(trl.args.steps_per_generation, trl.args.gradient_accumulation_steps) if self._regroups else 1
+        del self._scored[trl.micro_steps % count :]
 
-        ids, mask = sequences(batch)
-        idle = (batch["advantages"].reshape(len(ids), -1) == 0).all(dim=1)
-        extras = {name: batch.get(name) for name in ("pixel_values", "token_type_ids", "mm_token_type_ids")}
-        if not self._fast.can_pack(ids, mask, batch["completion_ids"].size(1), extras):
-            idle = torch.zeros_like(idle)
-        metrics = trl.metrics["train"]
-        lengths = {name: len(values) for name, values in metrics.items()}
-        loss = trl.loss(model, _without_rows(batch, idle))
+        def remembered(*args: object, **options: object) -> LogProbs:
+            scores = logps, entropies, _ = score(*args, **options)
+            assert entropies is not None
+            self._scored.append(cast(Batch, {**batch, "logps": logps.detach(), "entropies": entropies.detach()}))
+            return scores
 
-        if trl.loss_type == "bnpo":  # The one loss that divides by the micro-batch's unmasked tokens.
-            tokens = written(batch).sum(dim=1)
-            loss = loss * (tokens[~idle].sum().clamp(min=1) / tokens.sum().clamp(min=1))
-        skipped = trl.gather(idle.float()).mean().item()
-        if skipped == 1:
-            # TRL logged an entropy of 0 for no tokens at all, which would drag down the step's average.
-            for name in list(metrics):
-                del metrics[name][lengths.get(name, 0) :]
-                if not metrics[name]:
-                    del metrics[name]
-        metrics["fast_path/frac_rows_skipped"].append(skipped)
+        with fast.scoring_by(remembered):
+            loss = trl.loss(model, batch)
+        if len(self._scored) == count > 1:
+            self._log_as_shuffled(model)
         return loss
+
+    @torch.no_grad()
+    def _log_as_shuffled(self, model: nn.Module) -> None:
+        """TRL's metrics are means of each micro-batch's figures, so they depend on which rows meet.
+
+        Have its loss log them again, for the micro-batches that it made and from the scores at hand.
+        """
+        metrics = self._trl.metrics["train"]
+        before = {name: len(values) for name, values in metrics.items()}
+        for batch in as_shuffled(self._scored):
+            with self._fast.scoring_by(partial(_known_scores, batch)):
+                self._trl.loss(model, batch)
+        for name, length in before.items():
+            added = len(metrics[name]) - length
+            del metrics[name][length - added : length]
+
+    @property
+    def _regroups(self) -> bool:
+        return self._trl.loss_type in _SEPARABLE_LOSSES and not self._couples_rows and self._fast.enabled
+
+    @property
+    def _skips(self) -> bool:
+        known = self._trl.loss_type in (*_SEPARABLE_LOSSES, "bnpo")
+        return known and self._trl.beta == 0 and not self._couples_rows and self._fast.selects_rows
 
     @property
     def _couples_rows(self) -> bool:
@@ -59,11 +81,6 @@ class PolicyGradient:
         return self._trl.top_entropy_quantile < 1 or self._trl.entropy_bonus_enabled or self._trl.aux_loss_enabled
 
 
-def _without_rows(batch: Batch, rows: Tensor) -> Batch:
-    """Mask out the completions of `rows`, as TRL masks truncated ones. The rows still count in a mean over rows."""
-    masked = batch.copy()
-    # A masked token's log-probability is 0; against its old one, the ratio could overflow.
-    for name in ("completion_mask", "old_per_token_logps"):
-        if batch.get(name) is not None:
-            masked[name] = batch[name].masked_fill(rows[:, None], 0)
-    return masked
+def _known_scores(batch: Batch, /, *args: object, **options: object) -> LogProbs:
+    scores = tensors(batch)
+    return scores["logps"], scores["entropies"], None
