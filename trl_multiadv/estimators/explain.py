@@ -1,5 +1,6 @@
 """Run an estimator: the public functions, and what happens around every estimator."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -40,7 +41,7 @@ def compute_advantages(
         rewards: a tensor, array or nested list [prompts, generations, rewards]. NaN or None means missing.
         estimator: a name, a callable `(rewards, weights) -> Tensor`, or "package.module:function".
         weights: one per reward; 1 by default.
-        **options: `eps`, `std`, `scale` and `clip`, for the estimators that they apply to.
+        **options: `eps`, `std`, `scale`, `clip` and `symmetric`, for the estimators that they apply to.
     """
     return explain_advantages(rewards, estimator, weights, **options).advantages
 
@@ -54,14 +55,20 @@ def explain_advantages(
     return explain(tensor, resolved, as_weights(weights, tensor.shape[-1]), dtype)
 
 
-def explain(rewards: Tensor, estimator: Estimator, weights: Tensor, dtype: torch.dtype = torch.float64) -> Explanation:
-    """Explain checked rewards.
+def explain(
+    rewards: Tensor,
+    estimator: Estimator,
+    weights: Tensor,
+    dtype: torch.dtype = torch.float64,
+    names: Sequence[str] = (),
+) -> Explanation:
+    """Explain checked rewards. Errors use their `names`.
 
     For a built-in estimator, leading dimensions are independent batches, and `weights` may be [..., 1, 1, rewards].
     """
     estimator.check_reward_count(rewards.shape[-1])
     if estimator.built_in:
-        result = _run_built_in(rewards, estimator, weights)
+        result = _run_built_in(rewards, estimator, weights, names)
     else:
         result = _run_custom(rewards.to(dtype), estimator, weights.to(rewards.device, dtype))
     result = clip(result, estimator.clip)
@@ -91,9 +98,9 @@ def _tensors(explanation: Explanation) -> dict[str, Tensor]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _run_built_in(rewards: Tensor, estimator: Estimator, weights: Tensor) -> Explanation:
+def _run_built_in(rewards: Tensor, estimator: Estimator, weights: Tensor, names: Sequence[str]) -> Explanation:
     device = "cpu" if rewards.device.type == "mps" else rewards.device  # Apple's GPUs have no float64.
-    stats = RewardStats(rewards.to(device).double(), estimator.ddof)
+    stats = RewardStats(rewards.to(device).double(), estimator.ddof, names)
     estimate = estimator.method.function(stats, weights.to(device, torch.float64), **estimator.keywords)
     contributions = estimate.contributions + 0.0  # Turns -0.0 into 0.0.
 

@@ -36,6 +36,11 @@ class Noise(Options):
 def check_noise_takes_effect(estimator: Estimator, column: int, name: str) -> None:
     if not estimator.built_in:
         raise ValueError(f"`reward_noise` for {name!r} needs a built-in estimator, which is known not to cancel it.")
+    if estimator.method.divides_by_mean:
+        raise ValueError(
+            f"`reward_noise` for {name!r} does not go with {estimator.name!r}, which cannot take the negative values "
+            "of a corrected reward. Use rloo, dr_grpo or shrinkage."
+        )
     if estimator.method.whitens or estimator.scale(column) != "none":
         raise ValueError(
             f"`reward_noise` for {name!r} does not go with {estimator.name!r}: dividing by a standard deviation "
@@ -49,7 +54,7 @@ def explain_with_noise(
 ) -> Explanation:
     """Explain [prompts, generations, rewards], with the columns in `noise` corrected."""
     if not noise:
-        return explain(rewards, estimator, weights)
+        return explain(rewards, estimator, weights, names=names)
     corrected, direct = rewards.double().clone(), torch.zeros_like(rewards, dtype=torch.float64)
     for column, verifier in noise.items():
         values = rewards[..., column].double()

@@ -10,10 +10,15 @@ from pydantic import Field
 from ..names import import_callable, suggest
 from ..validation import Number, Options
 from .advantage_sum import advantage_sum
+from .dara import dara
 from .decoupled_shrinkage import decoupled_shrinkage
 from .dr_grpo import dr_grpo
 from .dvao import dvao
+from .gd2po import gd2po
 from .gdpo import gdpo
+from .maxrl import maxrl
+from .reinforce_plus_plus import reinforce_plus_plus
+from .reinforce_plus_plus_baseline import reinforce_plus_plus_baseline
 from .reward_sum import reward_sum
 from .rloo import rloo
 from .shrinkage import shrinkage
@@ -26,10 +31,14 @@ class Method(NamedTuple):
     """What an estimator is. Other code asks these fields, and never an estimator's name."""
 
     function: Callable[..., Any]
-    scales: tuple[str, ...] = ()  # The first is the default. Without any, the method divides by nothing.
+    scales: tuple[str, ...] = ()  # The first is the default. With any, it takes `eps`, `std` and `scale`.
+    options: tuple[str, ...] = ()  # Which other fields of `_Options` it takes, besides `clip`.
     standardises: bool = False  # It divides each reward by its own spread, and so ignores a reward's units.
     batch_wide: bool = False  # Whatever its options, it looks beyond a completion's group.
     whitens: bool = False  # Its last step divides by the spread of the batch's advantages.
+    rescales: str | None = None  # It is this other estimator, times one factor for the batch.
+    groupless: bool = False  # Its baseline is not the group's, so it works with a group of one.
+    divides_by_mean: bool = False  # A reward's zero matters to it, and no total may be negative.
     weights_by_spread: bool = False  # It assumes that all rewards are on one scale.
     fewest_prompts: int = 1  # With fewer in a batch, its baseline is noisier than a group's own.
 
@@ -37,12 +46,21 @@ class Method(NamedTuple):
 ESTIMATORS = {
     "reward_sum": Method(reward_sum, _ALL_SCALES),
     "advantage_sum": Method(advantage_sum, _ALL_SCALES, standardises=True),
-    "gdpo": Method(gdpo, _ALL_SCALES, standardises=True, batch_wide=True, whitens=True),
+    "gdpo": Method(gdpo, _ALL_SCALES, standardises=True, batch_wide=True, whitens=True, rescales="advantage_sum"),
     "dvao": Method(dvao, _ALL_SCALES, weights_by_spread=True),
     "shrinkage": Method(shrinkage, batch_wide=True, fewest_prompts=8),
     "decoupled_shrinkage": Method(decoupled_shrinkage, ("batch", "none"), standardises=True, batch_wide=True),
     "rloo": Method(rloo),
     "dr_grpo": Method(dr_grpo),
+    "reinforce_plus_plus": Method(
+        reinforce_plus_plus, options=("eps", "std"), batch_wide=True, whitens=True, groupless=True
+    ),
+    "reinforce_plus_plus_baseline": Method(
+        reinforce_plus_plus_baseline, options=("eps", "std"), batch_wide=True, whitens=True, rescales="dr_grpo"
+    ),
+    "maxrl": Method(maxrl, options=("eps",), divides_by_mean=True),
+    "dara": Method(dara, _ALL_SCALES, ("symmetric",), standardises=True, batch_wide=True, whitens=True),
+    "gd2po": Method(gd2po, _ALL_SCALES, standardises=True, batch_wide=True, whitens=True),
 }
 
 
@@ -76,6 +94,7 @@ class _Options(Options):
     std: Literal["sample", "population"] = "sample"
     scale: object = None
     clip: Annotated[Number, Field(gt=0)] | None = None
+    symmetric: bool = False
 
 
 def resolve_estimator(choice: object, options: object = None) -> Estimator:
@@ -92,7 +111,7 @@ def resolve_estimator(choice: object, options: object = None) -> Estimator:
     if ":" in choice:
         return _custom(choice, import_callable(choice), options)
 
-    name = choice.strip().lower().replace("-", "_").replace(" ", "_").replace(".", "")
+    name = choice.strip().lower().replace("-", "_").replace(" ", "_").replace(".", "").replace("++", "_plus_plus")
     if name not in ESTIMATORS:
         hint = "GRPO's own estimator is 'reward_sum'." if name == "grpo" else suggest(name, ESTIMATORS)
         raise ValueError(f"Unknown estimator {choice!r}. {hint}")
@@ -100,10 +119,13 @@ def resolve_estimator(choice: object, options: object = None) -> Estimator:
 
 
 def _built_in(name: str, method: Method, given: dict[str, Any]) -> Estimator:
-    if not method.scales and (unused := [option for option in given if option in ("eps", "std", "scale")]):
-        raise ValueError(f"Option {unused[0]!r} does not apply to {name!r}, which divides by no standard deviation.")
+    taken = [*(("eps", "std", "scale") if method.scales else ()), *method.options, "clip"]
+    if unused := [option for option in given if option in _Options.model_fields and option not in taken]:
+        raise ValueError(f"Option {unused[0]!r} does not apply to {name!r}, which takes: {', '.join(taken)}.")
     options = _Options.parse(given)
-    keywords = {"eps": options.eps, "scale": _scale(name, method, options.scale)} if method.scales else {}
+    keywords = {option: getattr(options, option) for option in taken if option not in ("std", "clip")}
+    if method.scales:
+        keywords["scale"] = _scale(name, method, options.scale)
     return Estimator(name, method, keywords, built_in=True, ddof=int(options.std == "sample"), clip=options.clip)
 
 

@@ -15,7 +15,7 @@ GROUP = (-2,)
 BATCH = (-3, -2)
 
 # Rewards pass through float32 in every trainer, so a smaller relative difference is rounding and not signal.
-_TIE = 4 * torch.finfo(torch.float32).eps
+TIE = 4 * torch.finfo(torch.float32).eps
 _FLOAT64_RESIDUE = 1e-12
 
 Scale = str | Sequence[str]
@@ -37,7 +37,7 @@ class Moments:
         filled = values.masked_fill(~present, 0)
         self.count = present.sum(dims, keepdim=True).to(values.dtype)
         self.mean = filled.sum(dims, keepdim=True) / self.count.clamp(min=1)
-        rounding = _TIE * filled.abs().amax(dims, keepdim=True)
+        rounding = TIE * filled.abs().amax(dims, keepdim=True)
         self.varies = value_range(values, present, dims) > rounding
         self.rounding = rounding * self.varies
         self.centred = torch.where(present & self.varies, filled - self.mean, 0)
@@ -47,8 +47,9 @@ class Moments:
 class RewardStats:
     """The rewards of a batch, with their moments within each group and over the batch."""
 
-    def __init__(self, rewards: Tensor, ddof: int = 1) -> None:
+    def __init__(self, rewards: Tensor, ddof: int = 1, names: Sequence[str] = ()) -> None:
         self.rewards = rewards
+        self.names = names or range(rewards.shape[-1])  # For errors.
         self.ddof = ddof
         self.present = ~rewards.isnan()
         self.scored = self.present.any(-1, keepdim=True)
@@ -58,14 +59,24 @@ class RewardStats:
     def batch(self) -> Moments:
         return Moments(self.rewards, BATCH, self.ddof)
 
-    def weighted(self, weights: Tensor) -> Tensor:
-        """w_k (r_k − μ_k), adding up to exactly 0 in a group whose total rewards tie."""
-        terms = weights * self.group.centred
-        return cancel(terms, self.totals_tie(terms, weights.abs() * self.group.rounding))
+    def weighted(self, weights: Tensor, dims: tuple[int, ...] = GROUP) -> Tensor:
+        """w_k (r_k − μ_k), adding up to exactly 0 in a group, or a batch, whose total rewards tie."""
+        moments = self.group if dims == GROUP else self.batch
+        terms = weights * moments.centred
+        return cancel(terms, self.totals_tie(terms, weights.abs() * moments.rounding, dims))
 
-    def totals_tie(self, terms: Tensor, rounding: Tensor) -> Tensor:
-        """Per group, whether the sums of `terms` differ by no more than the rounding of their operands."""
-        return value_range(terms.sum(-1, keepdim=True), self.scored, GROUP) <= rounding.sum(-1, keepdim=True)
+    def centre(self, terms: Tensor, among: Tensor) -> Tensor:
+        """Give each reward's terms the mean 0 over the batch. Those not `among` the completions become 0.
+
+        So do those of a reward that is missing, or alone in its group.
+        """
+        counted = among & self.present & (self.group.count > 1)
+        terms = terms * counted
+        return terms - counted * total(terms, BATCH) / counted.sum(BATCH, keepdim=True).clamp(min=1)
+
+    def totals_tie(self, terms: Tensor, rounding: Tensor, dims: tuple[int, ...] = GROUP) -> Tensor:
+        """Per group or batch, whether the sums of `terms` differ by no more than the rounding of their operands."""
+        return value_range(terms.sum(-1, keepdim=True), self.scored, dims) <= rounding.sum(-1, keepdim=True)
 
     def total_std(self, terms: Tensor, dims: tuple[int, ...]) -> Tensor:
         """The standard deviation of the sum of centred `terms`, over the completions that have any reward."""
@@ -77,10 +88,10 @@ def divide(values: Tensor, std: Tensor, eps: float) -> Tensor:
     return torch.where(std > 0, values / (std + eps), 0)
 
 
-def total(terms: Tensor) -> Tensor:
-    """Sum over rewards. Terms that cancel give exactly 0, so that nothing downstream can amplify a residue."""
-    summed = terms.sum(-1, keepdim=True)
-    return summed.masked_fill(summed.abs() <= _FLOAT64_RESIDUE * terms.abs().sum(-1, keepdim=True), 0)
+def total(terms: Tensor, dims: tuple[int, ...] = (-1,)) -> Tensor:
+    """Sum, by default over rewards. Terms that cancel give exactly 0, so that nothing can amplify a residue."""
+    summed = terms.sum(dims, keepdim=True)
+    return summed.masked_fill(summed.abs() <= _FLOAT64_RESIDUE * terms.abs().sum(dims, keepdim=True), 0)
 
 
 def cancel(terms: Tensor, where: Tensor) -> Tensor:

@@ -174,6 +174,11 @@ def _check_names(
         }
         if clash := next((text for text, applies in others.items() if applies), None):
             raise ValueError(f"Reward {names[index]!r} has a target, which sets its weight, so {clash}.")
+        if estimator.method.divides_by_mean and targets[index].at_most is not None:
+            raise ValueError(
+                f"`at_most` gives {names[index]!r} a negative weight, and {estimator.name} cannot take the negative "
+                "totals that follow. Use gdpo, or score from 0 upwards and give `at_least`."
+            )
     sampled_by = options.dynamic_sampling_reward
     sampling_reward = None if sampled_by is None else column("dynamic_sampling_reward", sampled_by)
     return Setup(names, options, estimator, schedules, noise, targets, sampling_reward, [names[i] for i in per_turn])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..estimators.registry import Estimator
-from ..estimators.stats import GROUP, Moments
+from ..estimators.stats import BATCH, GROUP, Moments
 from ..targets import ROUNDING, Target
 
 # The gains act on an error in standard deviations, and give a multiple of the other rewards' total weight.
@@ -65,7 +65,7 @@ class TargetWeights:
         if not self._targets:
             return
         rewards = torch.cat(rounds).double()
-        group = Moments(rewards, GROUP, ddof=1)
+        group = Moments(rewards, BATCH if self._estimator.method.groupless else GROUP, ddof=1)
         # Only groups in which a reward varies count, so that its unit does not vanish as the model masters it.
         for name, spread in zip(self._names, (group.std.sum((0, 1)) / group.varies.sum((0, 1))).tolist(), strict=True):
             if not math.isnan(spread):
