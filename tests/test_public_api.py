@@ -125,7 +125,10 @@ def test_exports_and_their_signatures():
 
 
 def test_estimators_and_what_they_explain():
-    assert " ".join(ESTIMATORS) == "reward_sum advantage_sum gdpo dvao shrinkage decoupled_shrinkage rloo dr_grpo"
+    assert " ".join(ESTIMATORS) == (
+        "reward_sum advantage_sum gdpo dvao shrinkage decoupled_shrinkage rloo dr_grpo "
+        "reinforce_plus_plus reinforce_plus_plus_baseline maxrl dara gd2po"
+    )
     explained = [item.name for item in fields(explain_advantages([[[0], [1]]]))]
     assert explained == ["rewards", "advantages", "contributions", "effective_weights", "shrinkage"]
 

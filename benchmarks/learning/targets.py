@@ -19,13 +19,13 @@ from transformers.utils.logging import disable_progress_bar
 from trl_multiadv import MultiAdvConfig, MultiAdvTrainer, rewards
 from trl_multiadv.cli.output import print_table
 from trl_multiadv.cli.recipe_options import interval
-from trl_multiadv.estimators.registry import ESTIMATORS
 from trl_multiadv.intervals import estimate
 from trl_multiadv.targets import Target
 
 from . import guesses
 
 Bounds = dict[str, dict[str, float]]
+COMPARED = ["reward_sum", "advantage_sum", "gdpo", "dvao", "shrinkage", "decoupled_shrinkage", "rloo"]
 
 
 class Task(NamedTuple):
@@ -206,7 +206,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--estimator", default="gdpo", help="the one that is set against the grid")
     # dr_grpo is rloo times a constant, which Adam divides out.
-    parser.add_argument("--estimators", nargs="*", default=[name for name in ESTIMATORS if name != "dr_grpo"])
+    parser.add_argument("--estimators", nargs="*", default=COMPARED)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--few-seeds", type=int, default=2, help="for screening the grid")
     parser.add_argument("--estimator-seeds", type=int, default=1, help="for comparing the estimators")

@@ -65,6 +65,9 @@ def run_task(name: str, arguments: argparse.Namespace) -> report.Outcomes:
 
     search_seeds = range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + arguments.search_seeds)
     rates, estimators = arguments.learning_rates, arguments.estimators
+    if arguments.fixed_rates:
+        rate = arguments.fixed_rates[arguments.tasks.index(name)]
+        return compare("final", range(arguments.seeds), dict.fromkeys(estimators, rate))
     trials = [compare(f"search-{rate:g}", search_seeds, dict.fromkeys(estimators, rate)) for rate in rates]
     worst = {estimator: [trial[estimator].worst.mean() for trial in trials] for estimator in estimators}
     chosen = {estimator: rates[np.argmax(scores)] for estimator, scores in worst.items()}
@@ -82,10 +85,13 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--learning-rates", nargs="+", type=float, default=LEARNING_RATES)
     parser.add_argument("--search-seeds", type=int, default=3, help="how many seeds try each learning rate")
+    parser.add_argument("--fixed-rates", nargs="+", type=float, help="one for each task, in place of the search")
     parser.add_argument("--plot", type=Path, help="an image file for the learning curves")
     arguments = report.parse_arguments(parser, argv)
     if arguments.seeds > FIRST_SEARCH_SEED:
         parser.error(f"--seeds must be at most {FIRST_SEARCH_SEED}, where the seeds of the search begin")
+    if arguments.fixed_rates and len(arguments.fixed_rates) != len(arguments.tasks):
+        parser.error("--fixed-rates must be as many as --tasks")
 
     codes.prepare(arguments.folder)
     results = {name: run_task(name, arguments) for name in arguments.tasks}
@@ -96,4 +102,5 @@ def main(argv: list[str] | None = None) -> None:
 
 if __name__ == "__main__":
     gc.freeze()  # Each run collects garbage twice, and walking the imported libraries would take a fifth of its time.
+    gc.disable()  # Nor does a run need more collections than those.
     main()

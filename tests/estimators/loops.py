@@ -1,6 +1,8 @@
-"""The two shrinkage baselines as plain loops over their formulas, to check the vectorised versions against."""
+"""Estimators as plain loops over their formulas, to check the vectorised versions against."""
 
 from statistics import fmean, stdev, variance
+
+EPS = 1e-6
 
 
 def present(values):
@@ -39,7 +41,7 @@ def shrinkage(rewards, weights):
     return result
 
 
-def decoupled_shrinkage(rewards, weights, eps=1e-6):
+def decoupled_shrinkage(rewards, weights):
     n, size = len(rewards), len(rewards[0])
     result = [[0.0] * size for _ in rewards]
     for k, weight in enumerate(weights):
@@ -57,5 +59,56 @@ def decoupled_shrinkage(rewards, weights, eps=1e-6):
         scale = stdev(value for row in residuals for value in row)
         for i, row in enumerate(residuals):
             for j, value in enumerate(row):
-                result[i][j] += weight * value / (scale + eps)
+                result[i][j] += weight * value / (scale + EPS)
     return result
+
+
+def totals(group, weights):
+    return [sum(w * r for w, r in zip(weights, row, strict=True)) for row in group]
+
+
+def z_scores(values):
+    return [(value - fmean(values)) / (stdev(values) + EPS) for value in values]
+
+
+def weighted_z_scores(group, weights):
+    columns = [[weight * z for z in z_scores(column(group, k))] for k, weight in enumerate(weights)]
+    return list(zip(*columns, strict=True))
+
+
+def whiten(groups):
+    """None marks a completion that is left out, and gets 0."""
+    scores = iter(z_scores(present(value for group in groups for value in group)))
+    return [[0 if value is None else next(scores) for value in group] for group in groups]
+
+
+def reinforce_plus_plus(rewards, weights):
+    return whiten([totals(group, weights) for group in rewards])
+
+
+def reinforce_plus_plus_baseline(rewards, weights):
+    groups = [totals(group, weights) for group in rewards]
+    return whiten([[total - fmean(group) for total in group] for group in groups])
+
+
+def maxrl(rewards, weights):
+    groups = [totals(group, weights) for group in rewards]
+    return [[(total - fmean(group)) / (fmean(group) + EPS) for total in group] for group in groups]
+
+
+def dara(rewards, weights, symmetric=False):
+    density = [fmean(len(set(column(group, k))) > 1 for group in rewards) for k in range(len(weights))]
+    boosts = [min(5, (max(density) / own) ** 0.5) if own else 1 for own in density]
+
+    def advantage(terms):
+        return sum(term * (boost if symmetric or term > 0 else 1) for term, boost in zip(terms, boosts, strict=True))
+
+    return whiten([[advantage(terms) for terms in weighted_z_scores(group, weights)] for group in rewards])
+
+
+def gd2po(rewards, weights):
+    result = []
+    for group in rewards:
+        sums = [None if min(terms) < 0 < max(terms) else sum(terms) for terms in weighted_z_scores(group, weights)]
+        result.append([None if each is None else each * len(present(sums)) / len(sums) for each in sums])
+    return whiten(result)

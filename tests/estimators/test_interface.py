@@ -23,7 +23,13 @@ def test_trl_and_transformers_are_not_imported():
 
 
 @pytest.mark.parametrize(
-    ("spelling", "name"), [("GDPO", "gdpo"), ("reward-sum", "reward_sum"), ("Dr. GRPO", "dr_grpo")]
+    ("spelling", "name"),
+    [
+        ("GDPO", "gdpo"),
+        ("reward-sum", "reward_sum"),
+        ("Dr. GRPO", "dr_grpo"),
+        ("REINFORCE++-baseline", "reinforce_plus_plus_baseline"),
+    ],
 )
 def test_spellings(spelling, name):
     assert torch.equal(compute_advantages(REWARDS, spelling), compute_advantages(REWARDS, name))
@@ -77,6 +83,9 @@ def test_callable_returning_advantages_cannot_change_the_input():
         ({"estimator": f"{__name__}:centered"}, "Did you mean 'centred'"),
         ({"estimator": "rloo", "eps": 1e-4}, "'eps' does not apply to 'rloo'"),
         ({"estimator": "shrinkage", "scale": "group"}, "'scale' does not apply to 'shrinkage'"),
+        ({"estimator": "maxrl", "std": "sample"}, "'std' does not apply to 'maxrl', which takes: eps, clip"),
+        ({"estimator": "maxrl", "weights": [1, -0.5]}, "one is -2: reward 1 is 4, with the weight -0.5"),
+        ({"symmetric": True}, "'symmetric' does not apply to 'gdpo'"),
         ({"estimator": "decoupled_shrinkage", "scale": "group"}, "Choose from: batch, none"),
         ({"estimator": "dvao", "scale": ["group", "none"]}, "takes one `scale`"),
         ({"scale": ["group"]}, "1 values for 2 rewards"),

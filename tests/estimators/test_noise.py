@@ -52,9 +52,20 @@ def test_expected_gradient_under_label_noise(correction, share):
 def test_only_a_reward_that_is_not_divided_can_be_corrected():
     estimator = resolve_estimator("advantage_sum", {"scale": ["none", "group"]})
     check_noise_takes_effect(estimator, 0, "judge")
-    for refused, column in [(estimator, 1), (resolve_estimator("gdpo", {"scale": "none"}), 0)]:
+    for refused, column in [
+        (estimator, 1),
+        (resolve_estimator("gdpo", {"scale": "none"}), 0),
+        (resolve_estimator("reinforce_plus_plus"), 0),
+    ]:
         with pytest.raises(ValueError, match="cancels the correction"):
             check_noise_takes_effect(refused, column, "judge")
+    with pytest.raises(ValueError, match="cannot take the negative values"):
+        check_noise_takes_effect(resolve_estimator("maxrl"), 0, "judge")
+
+
+def test_an_estimators_error_names_the_reward():
+    with pytest.raises(ValueError, match="reward 'other' is -3"):
+        explain([[[1, 0], [0, -3]]], "maxrl", {}, weights=(1.0, 1.0))
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,18 @@ import torch
 from trl_multiadv import compute_advantages, explain_advantages
 from trl_multiadv.estimators.registry import ESTIMATORS
 
-WITHIN_GROUP = [name for name in ESTIMATORS if "shrinkage" not in name]
-STANDARDISED = ["reward_sum", "advantage_sum", "gdpo", "dvao"]
+GROUPED = [name for name in ESTIMATORS if not ESTIMATORS[name].groupless]
+WITHIN_GROUP = [name for name in GROUPED if "shrinkage" not in name]
+STANDARDISED = [
+    "reward_sum",
+    "advantage_sum",
+    "gdpo",
+    "dvao",
+    "reinforce_plus_plus",
+    "reinforce_plus_plus_baseline",
+    "dara",
+    "gd2po",
+]
 
 
 def group(*columns, dtype=None):
@@ -25,7 +35,8 @@ def test_constant_reward_contributes_exactly_zero(name, value, dtype):
     varying = [0, 0.1, 0, 0, 0.1, 0, 0]
     explanation = explain_advantages(group([value] * 7, varying, dtype=dtype).repeat(3, 1, 1), name)
     assert not explanation.contributions[..., 0].any()
-    assert torch.equal(explanation.advantages, compute_advantages(group(varying, dtype=dtype).repeat(3, 1, 1), name))
+    alone = compute_advantages(group(varying, dtype=dtype).repeat(3, 1, 1), name)
+    assert torch.equal(explanation.advantages, alone) != ESTIMATORS[name].divides_by_mean
 
 
 @pytest.mark.parametrize("name", WITHIN_GROUP)
@@ -33,16 +44,38 @@ def test_constant_groups_get_zero(name):
     assert not compute_advantages(torch.tensor([[[0.7]] * 7, [[1.0]] * 7]), name).any()
 
 
-@pytest.mark.parametrize("name", ["reward_sum", "dr_grpo", "rloo", "dvao", "shrinkage"])
+@pytest.mark.parametrize("name", [name for name in ESTIMATORS if not ESTIMATORS[name].standardises])
 @pytest.mark.parametrize("dtype", [torch.float32, None])
 def test_totals_that_differ_by_rounding_tie(name, dtype):
     assert compute_advantages(group([100.1, 100.3], [0.2, 0], dtype=dtype), name).tolist() == [[0, 0]]
 
 
 @pytest.mark.parametrize("eps", [0, 1e-6, 1e-4])
-@pytest.mark.parametrize("name", ["advantage_sum", "gdpo"])
+@pytest.mark.parametrize("name", ["advantage_sum", "gdpo", "dara", "gd2po"])
 def test_rewards_that_cancel_stay_cancelled(name, eps):
     assert compute_advantages(group([0, 1], [100, 0]), name, eps=eps).tolist() == [[0, 0]]
+
+
+def test_gd2po_does_not_amplify_what_eps_leaves_between_the_kept():
+    rewards = group([1, 1, 0], [1, 0, 1]) + group([0.01, 0.01, 0], [9, 0, 9])
+    assert not compute_advantages(rewards, "gd2po").any()
+
+
+@pytest.mark.parametrize("other", [[0, 2, 1], [1, 0, 2]])
+def test_gd2po_sees_no_conflict_in_a_reward_that_is_its_mean_but_for_rounding(other):
+    rounded, exact = (group(values, other, dtype=torch.float32) for values in ([0.1, 0.2, 0.3], [1, 2, 3]))
+    torch.testing.assert_close(*(compute_advantages(each, "gd2po", eps=0) for each in (rounded, exact)))
+
+
+@pytest.mark.parametrize("name", ["dara", "gd2po"])
+def test_a_batch_mean_that_is_only_rounding_leaves_constant_groups_at_zero(name):
+    rewards = group([0.1, 0.2, 0.7], [0.3, 0.4, 1.9]) + group([1, 1, 1], [0, 0, 0])
+    assert compute_advantages(rewards, name)[1].tolist() == [0, 0, 0]
+
+
+def test_maxrl_reads_a_total_that_is_zero_but_for_rounding_as_zero():
+    explanation = explain_advantages(group([0.3, 0.6], [0.1, 0.2], [0.2, 0.4]), "maxrl", [1, -1, -1])
+    assert not explanation.contributions.any()
 
 
 def test_a_reward_that_eps_damps_does_not_cancel_another():
@@ -72,14 +105,18 @@ def test_a_gap_in_a_constant_reward_is_no_signal(name):
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
-def test_unscored_completions_and_groups_of_one_get_zero_and_change_nothing(name):
+def test_unscored_completions_get_zero_and_change_nothing(name):
     rewards = [[[1, 0], [0, 3]], [[0, 1], [2, 2]]]
     padded = [[*rows, [None, None]] for rows in rewards] + [[[None, None]] * 3]
     advantages = compute_advantages(padded, name)
     torch.testing.assert_close(advantages[:2, :2], compute_advantages(rewards, name))
     assert not advantages[2].any() and not advantages[:, 2].any()
+
+
+@pytest.mark.parametrize("name", GROUPED)
+def test_a_group_of_one_gets_zero(name):
     assert not compute_advantages([[[1.0]], [[5.0]]], name).any()
-    assert not compute_advantages([*rewards, [[7, 7], [None, None]]], name)[2].any()
+    assert not compute_advantages([[[1, 0], [0, 3]], [[0, 1], [2, 1]], [[7, 7], [None, None]]], name)[2].any()
 
 
 @pytest.mark.parametrize("name", STANDARDISED)
@@ -87,6 +124,10 @@ def test_unscored_completions_and_groups_of_one_get_zero_and_change_nothing(name
 def test_large_values_work(name, value, dtype):
     advantages = compute_advantages(group([0, value], dtype=dtype), name)
     assert advantages[0].tolist() == pytest.approx([-0.7071, 0.7071], abs=1e-4)
+
+
+def test_large_values_work_in_maxrl():
+    assert compute_advantages(group([0, 1e20], dtype=torch.float32), "maxrl").tolist() == [[-1, 1]]
 
 
 def test_a_huge_reward_does_not_disturb_its_own_shrinkage_factor():

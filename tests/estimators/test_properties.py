@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from tests.estimators.rows import SIGNED
 from trl_multiadv import compute_advantages, explain_advantages
 from trl_multiadv.estimators.registry import ESTIMATORS
 
@@ -68,7 +69,7 @@ def test_number_of_distinct_advantage_groups(name, counts):
     assert [count(size) for size in (2, 3, 4)] == counts
 
 
-@pytest.mark.parametrize("name", ["advantage_sum", "gdpo", "decoupled_shrinkage"])
+@pytest.mark.parametrize("name", ["advantage_sum", "gdpo", "decoupled_shrinkage", "dara", "gd2po"])
 @seeded
 @given(with_gaps, st.sampled_from([1e-3, 7.0, 1e4]))
 def test_rescaling_one_reward_changes_nothing(name, rewards, factor):
@@ -77,7 +78,7 @@ def test_rescaling_one_reward_changes_nothing(name, rewards, factor):
     torch.testing.assert_close(compute_advantages(scaled, name, eps=0), compute_advantages(rewards, name, eps=0))
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", SIGNED)
 @seeded
 @given(with_gaps, st.sampled_from([-3.7, 0.1, 1000.0]))
 def test_shifting_one_reward_changes_nothing(name, rewards, shift):
@@ -90,6 +91,7 @@ def test_shifting_one_reward_changes_nothing(name, rewards, shift):
 @seeded
 @given(with_gaps, st.data())
 def test_permuting_permutes_the_result(name, rewards, data):
+    rewards = rewards + 2
     prompts, completions = (data.draw(st.permutations(range(size))) for size in rewards.shape[:2])
     expected = compute_advantages(rewards, name)[prompts][:, completions]
     torch.testing.assert_close(compute_advantages(rewards[prompts][:, completions], name), expected)
@@ -99,17 +101,26 @@ def test_permuting_permutes_the_result(name, rewards, data):
 @seeded
 @given(with_gaps)
 def test_contributions_add_up_and_a_missing_reward_contributes_nothing(name, rewards):
-    explanation = explain_advantages(rewards, name)
+    explanation = explain_advantages(rewards + 2, name)
     torch.testing.assert_close(explanation.contributions.sum(-1), explanation.advantages)
     assert not explanation.contributions[rewards.isnan()].any()
 
 
-@pytest.mark.parametrize("name", ["advantage_sum", "dvao"])
+@pytest.mark.parametrize("name", SIGNED)
+def test_a_negative_weight_negates_its_reward_and_a_zero_removes_it(name):
+    rewards = (random_rewards(12, 4, 3) < torch.tensor([0.3, 0.1, 0.5])).double()
+    expected = compute_advantages(rewards[..., :2] * torch.tensor([1, -1]), name, [1, 2])
+    torch.testing.assert_close(compute_advantages(rewards, name, [1, -2, 0]), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "plain"), [("advantage_sum", "reward_sum"), ("dvao", "reward_sum"), ("dara", "gdpo"), ("gd2po", "gdpo")]
+)
 @seeded
 @given(with_gaps)
-def test_one_reward_reduces_to_grpo(name, rewards):
+def test_one_reward_reduces_to_the_plain_estimator(name, plain, rewards):
     single = rewards[..., :1]
-    torch.testing.assert_close(compute_advantages(single, name), compute_advantages(single, "reward_sum"))
+    torch.testing.assert_close(compute_advantages(single, name), compute_advantages(single, plain))
 
 
 @pytest.mark.parametrize(

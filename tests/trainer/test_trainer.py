@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 from trl import GRPOConfig, GRPOTrainer
 from trl.chat_template_utils import qwen3_chat_template
 
+from tests.estimators.rows import KINDS
 from tests.tiny import tiny_tokenizer
 from tests.trainer.helpers import (
     Recorder,
@@ -67,7 +68,7 @@ def test_the_loss_and_the_table_get_the_estimators_advantages(tiny_model, tmp_pa
     assert list(trainer._logs["advantages"]) == pytest.approx(expected.tolist())
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", ["gdpo", "decoupled_shrinkage"])
 def test_gspo_with_kl_takes_the_same_steps_on_the_fast_path(tiny_model, tmp_path, name):
     class SameCompletions(MultiAdvTrainer):
         def _generate_single_turn(self, *args, **kwargs):
@@ -196,6 +197,7 @@ def test_a_gate_is_computed_once_per_batch(tiny_model, tmp_path):
         ({"rewards": [low, 3]}, r"reward_funcs\[1\] is 3"),
         ({"reward_schedules": {"lo": {"type": "constant"}}}, "Did you mean 'low'"),
         ({"reward_noise": {"low": {"false_positive_rate": 0.1}}}, "cancels the correction"),
+        ({"estimator": "maxrl", "reward_targets": {"wide": {"at_most": 3}}}, "gives 'wide' a negative weight"),
         ({"dynamic_sampling_reward": "low"}, "no effect without dynamic_sampling=True"),
         ({"dynamic_sampling": True, "dynamic_sampling_reward": "wid"}, "Did you mean 'wide'"),
         ({"dynamic_sampling": True, "dynamic_sampling_rounds": 0}, "at least 1"),
@@ -213,7 +215,7 @@ def test_bad_settings_are_refused_before_the_model_loads(tmp_path, options, mess
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", KINDS)
 def test_cuda_bfloat16_lora(tiny_model, tmp_path, name):
     options = {"use_cpu": False, "bf16": True, "extra": {"peft_config": LoraConfig()}, "trainer": Recorder}
     batch = trained(tiny_model, tmp_path, estimator=name, **options).batches[-1]

@@ -2,13 +2,13 @@ import pytest
 import torch
 from trl import GRPOConfig, GRPOTrainer
 
+from tests.estimators.rows import KINDS
 from tests.trainer.agents import REWARDS, SCRIPT, agent, assert_follows_the_loop, key_value, length, turns_in
 from tests.trainer.helpers import Recorder, completions_in, logged, low, make_trainer, sometimes, trained, weights_of
 from trl_multiadv import rewards
 from trl_multiadv.analysis.curves import read_curves
 from trl_multiadv.analysis.replay.from_log import read_log
 from trl_multiadv.analysis.report.training_log import Curve, read_training_log
-from trl_multiadv.estimators.registry import ESTIMATORS
 from trl_multiadv.reward_log import read_groups
 
 
@@ -20,12 +20,12 @@ def as_one_turn(reward):
     return rewards.per_turn(lambda **batch: [[value] for value in reward(**batch)])
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", KINDS)
 def test_each_token_gets_its_turns_advantage(tiny_model, tmp_path, name):
     assert_follows_the_loop([first_batch(agent(tiny_model, tmp_path, estimator=name))], name)
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", KINDS)
 def test_one_turn_is_the_ordinary_estimator(tiny_model, tmp_path, name):
     whole, turn = (
         first_batch(make_trainer(tiny_model, tmp_path, [low, reward], estimator=name))

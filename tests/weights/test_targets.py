@@ -6,8 +6,9 @@ import math
 import pytest
 import torch
 
+from tests.estimators.rows import SIGNED
 from trl_multiadv.estimators.explain import explain
-from trl_multiadv.estimators.registry import ESTIMATORS, resolve_estimator
+from trl_multiadv.estimators.registry import resolve_estimator
 from trl_multiadv.targets import Target
 from trl_multiadv.weights.target_warnings import TargetWarnings
 from trl_multiadv.weights.targets import TargetWeights
@@ -62,7 +63,7 @@ def test_a_band_pushes_from_either_side_and_missing_values_are_left_out():
     assert signs == [1, 0, -1]
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("estimator", SIGNED)
 def test_units_do_not_matter(estimator):
     rewards = torch.rand(5, 4, 4, 3, generator=torch.Generator().manual_seed(0))
     results = []
@@ -75,7 +76,14 @@ def test_units_do_not_matter(estimator):
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_without_groups_the_unit_is_the_spread_of_the_batch():
+    rewards = [[row] for row in group([1, 3, 1, 3], main=[0, 100, 0, 100])[0]]
+    weights = Controller("reinforce_plus_plus", a={"at_least": 3}).step(rewards)
+    assert weights[1].item() == pytest.approx(50 * 2.2956, abs=0.01)
+
+
+# gd2po drops the completions on which the two conflict, whatever their weights.
+@pytest.mark.parametrize("estimator", [name for name in SIGNED if name != "gd2po"])
 @pytest.mark.parametrize("has_main", [True, False])
 def test_a_simple_policy_ends_on_its_target(estimator, has_main):
     """The policy is one probability. Acting always pays, and costs 200 against a budget of 60."""
