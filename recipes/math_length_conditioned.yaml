@@ -27,6 +27,10 @@ learning_rate: 2e-5
 lr_scheduler_type: constant
 max_steps: 500
 
+# For --use_vllm true, which is advisable at this length.
+vllm_max_model_length: 10240        # The longest prompt plus max_completion_length.
+vllm_importance_sampling_mode: token_truncate
+
 output_dir: runs/math_length_conditioned
 logging_steps: 1
 save_steps: 20

@@ -29,6 +29,7 @@ use_vllm: true
 vllm_mode: colocate
 vllm_gpu_memory_utilization: 0.3    # vLLM's share of the GPU, for its copy of the weights and its cache.
 vllm_max_model_length: 1024         # The longest prompt plus max_completion_length.
+vllm_importance_sampling_mode: token_truncate   # TRL's sequence_mask is biased against long completions.
 
 output_dir: runs/vllm
 logging_steps: 1

@@ -70,3 +70,13 @@ def test_faults_are_found_before_the_model_loads_or_the_folder_is_touched(tmp_pa
 def test_the_gsm8k_recipe_takes_a_folder_or_a_file(shared_data, source, rows):
     train, held_out = load("gsm8k", dataset_name=shared_data / source).load_data()
     assert (len(train), len(held_out)) == (rows, 128)
+
+
+@pytest.mark.parametrize("device_map", [None, "auto"])
+def test_one_process_takes_one_of_several_gpus_unless_told_to_spread(tmp_path, monkeypatch, capsys, device_map):
+    monkeypatch.setattr(loading, "MultiAdvTrainer", dict)
+    recipe = load(write_recipe(tmp_path, "m"), model_init_kwargs=device_map and {"device_map": device_map})
+    recipe.args._n_gpu = 4  # As the Trainer's config counts them.
+    args = recipe.build_trainer(([], None))["args"]
+    assert (args.model_init_kwargs["device_map"], args.n_gpu, args.train_batch_size) == (device_map, 1, 8)
+    assert ("Using the first of 4 GPUs" in capsys.readouterr().err) == (device_map is None)

@@ -1,6 +1,7 @@
 """Score a model on a recipe's held-out prompts."""
 
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -63,7 +64,7 @@ def evaluate_recipe(
     quantized = bool(settings.get("load_in_4bit") or settings.get("load_in_8bit"))
     from_adapter = is_adapter(beside(base, settings.get("model_name_or_path") or ""))
     settings |= NO_TRAINING | {"use_peft": quantized or from_adapter or settings.get("use_peft", False)}
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, ExitStack() as stack:
         recipe = build_recipe({**settings, "output_dir": scratch}, base)
         recipe.adapter = adapter or recipe.adapter
         recipe.model.use_peft = quantized and recipe.adapter is None
@@ -81,7 +82,7 @@ def evaluate_recipe(
         home = (overrides or {}).get("output_dir") or (settings["output_dir"] if config else folder)
         saved = on_main_process(lambda: _unused_file(Path(str(home)))) if recipe.args.log_completions else None
         with library_bars(hidden=recipe.args.disable_tqdm):
-            trainer = recipe.build_trainer((train, held_out))
+            trainer = stack.enter_context(recipe.open_trainer((train, held_out)))
         scores = score_held_out(trainer, recipe, held_out, pass_thresholds, save_to=saved)
     if task is not None:
         scores |= scores["by_task"][task]  # Without the rewards of other tasks.

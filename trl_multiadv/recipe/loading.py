@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ from .agent import Agent, build_agent
 from .files import beside, find_recipe, read_recipe
 from .hardware import hardware_defaults
 from .keys import RecipeArguments, build_section, check_settings
+from .progress import say
+from .vllm_shutdown import closing_vllm
 
 _REQUIRED = {
     "model_name_or_path": "a hub id or a model's folder",
@@ -83,6 +86,7 @@ class Recipe:
     def check_model(self) -> None:
         """Fail now, on the model's small files, if its name is wrong or it cannot take the prompts."""
         name = self.model.model_name_or_path
+        self._check_vllm_length()
         own_tokenizer = self.adapter and (self.adapter / "tokenizer_config.json").is_file()
         tokenizer = self.adapter if own_tokenizer else name
         options = self.args.model_init_kwargs
@@ -100,8 +104,13 @@ class Recipe:
         if loaded is not None and self.agent:
             self.agent.check_tokenizer(loaded, str(name))
 
+    def open_trainer(self, splits: Splits) -> AbstractContextManager[MultiAdvTrainer]:
+        """A trainer whose vLLM engine, if it has one, ends with the block."""
+        return closing_vllm(lambda: self.build_trainer(splits))
+
     def build_trainer(self, splits: Splits) -> MultiAdvTrainer:
         train, held_out = splits
+        self._use_one_gpu()
         set_seed(self.args.seed)  # Older releases of TRL draw the adapter's initial weights before they seed.
         model: Any = self.model.model_name_or_path
         given = {
@@ -118,6 +127,21 @@ class Recipe:
             model = load_adapter(self.adapter, self.args, given, base=model)
         with init_kwargs_were_used():
             return MultiAdvTrainer(model=model, **given)
+
+    def _check_vllm_length(self) -> None:
+        args = self.args
+        limit, wanted = args.vllm_max_model_length, args.max_completion_length
+        if args.use_vllm and args.vllm_mode == "colocate" and limit and wanted and limit <= wanted:
+            say(
+                f"warning: vLLM stops at vllm_max_model_length, {limit} tokens with the prompt, so no completion can "
+                f"reach max_completion_length, {wanted}. Raise it to that plus the longest prompt."
+            )
+
+    def _use_one_gpu(self) -> None:
+        """Where one process sees several, the Trainer would take `nn.DataParallel`, which TRL cannot train with."""
+        if self.args.n_gpu > 1 and self.args.model_init_kwargs["device_map"] is None:
+            say(f"Using the first of {self.args.n_gpu} GPUs. `accelerate launch` starts a process for each.")
+        self.args._n_gpu = min(self.args.n_gpu, 1)
 
     @property
     def _evaluates(self) -> bool:
@@ -157,6 +181,8 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
         raise ValueError(f"{name} holds an adapter. Set use_peft: true to train it, or merge it into its model first.")
     values = {"disable_tqdm": not sys.stderr.isatty(), "use_peft": adapter is not None, **settings}
     values |= hardware_defaults(values)
+    # TRL's default multiplies the ratios of all of a completion's tokens, which takes the weight from long ones.
+    values.setdefault("vllm_importance_sampling_mode", "token_truncate")
     values["model_name_or_path"] = beside(base, base_of(adapter) or name) if adapter else name
     source, _, function = (values.get("estimator") or "").rpartition(":")
     if source.endswith(".py"):
@@ -174,7 +200,7 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
         "trust_remote_code": args.trust_remote_code,
         "attn_implementation": model.attn_implementation,
         "dtype": model.dtype,
-        **({"device_map": None} if args.world_size > 1 else {}),
+        "device_map": None,  # TRL's "auto" would spread the layers over all GPUs, which then take turns.
         **(args.model_init_kwargs or {}),
     }
     setup = check_setup(args, [reward.name for reward in rewards], [reward.func for reward in rewards])

@@ -73,6 +73,8 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
 
     same = [key for key in old.keys() & new.keys() if old[key] in (new[key], _as_once_stored(new[key]))]
     keys = [key for key in {**old, **new} if key not in _INCIDENTAL and key not in same]
+    if not (old.get("use_vllm") or new.get("use_vllm")):
+        keys = [key for key in keys if not key.startswith("vllm_")]
     return {key: f"{key} was {shown(old, key)} and is now {shown(new, key)}" for key in keys}
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -58,13 +59,13 @@ def run_recipe(
 
 def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
     folder, held_out, began = Path(recipe.args.output_dir), splits[1], time.monotonic()
-    with exclusive(folder), library_bars(hidden=recipe.args.disable_tqdm):
+    with exclusive(folder), library_bars(hidden=recipe.args.disable_tqdm), ExitStack() as stack:
         start = on_main_process(lambda: _prepare(recipe, folder))
         if start.results is not None:
             try_report(folder)
             return start.results
 
-        trainer = recipe.build_trainer(splits)
+        trainer = stack.enter_context(recipe.open_trainer(splits))
         trainer.remove_callback(PrinterCallback)
         trainer.remove_callback(ProgressCallback)
         if not quiet:

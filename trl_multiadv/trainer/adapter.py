@@ -107,6 +107,7 @@ class TRL:
     use_vllm = _Field[bool]()
     use_transformers_continuous_batching = _Field[bool]()
     _vllm = _Field[Any]("vllm_generation", when=lambda self: self.use_vllm)
+    step_in_vllm = _Field[int]("_last_loaded_step", when=lambda self: self.use_vllm)
     _generation_config = _Field[GenerationConfig]("generation_config", when=lambda self: not self.use_vllm)
     _generation_kwargs = _Field[dict[str, object]]("generation_kwargs", when=lambda self: not self.use_vllm)
 
@@ -198,6 +199,14 @@ class TRL:
             raise moved("_generate_and_score_completions did not return one advantage per completion as 'advantages'")
         return batch
 
+    def close_vllm(self) -> None:
+        """Shut down a colocated engine, or free the port over which the main process sends weights to a server."""
+        held = vars(self._vllm) if self.use_vllm else {}
+        if "llm" in held:
+            held.pop("llm").llm_engine.engine_core.shutdown()
+        if "vllm_client" in held:
+            held.pop("vllm_client").close_communicator()
+
     @contextmanager
     def sampling_aside(self, greedy: bool) -> Iterator[None]:
         """Have TRL sample rows one by one into a new table, and log nothing.
@@ -217,9 +226,15 @@ class TRL:
             # A batch here may split a group, so vLLM must not assume runs of equal prompts.
             use(self, num_generations_eval=1, metrics=deepcopy(self.metrics), table=table)
             if greedy and self.use_vllm:
-                use(self._vllm, temperature=0.0)
+                # An engine that returns each token's candidates, which takes a top_k, refuses a temperature of 0.
+                extra = self._vllm.generation_kwargs  # These win over the attributes.
+                filters = (extra.get("top_k", self._vllm.top_k) or 0) > 0
+                best = {"temperature": float(filters), "top_k": int(filters), "top_p": 1.0, "min_p": 0.0}
+                use(self._vllm, **best, generation_kwargs=extra | best)
             elif greedy:
-                argmax = {"do_sample": False, "temperature": None, "top_p": None, "top_k": None, "min_p": None}
+                argmax = {"do_sample": False, "num_beams": 1} | dict.fromkeys(
+                    ["temperature", "top_p", "top_k", "min_p"]
+                )
                 config = deepcopy(self._generation_config)
                 config.update(**argmax)
                 use(self, _generation_config=config, _generation_kwargs=self._generation_kwargs | argmax)

@@ -38,10 +38,10 @@ class HeldOut:
         self.active = True
         try:
             with trl.sampling_aside(greedy), isolated_rng(seed, accelerator.device):
+                trl.model.eval()
                 for start in tqdm(range(0, len(rows), size), label, leave=False, disable=hidden):
                     real = rows[start : start + size]
                     padded = real + real[-1:] * (-len(real) % accelerator.num_processes)
-                    trl.model.eval()  # Continuous batching leaves the model in training mode.
                     rollout = self._generation.roll_out([dataset[row] for row in padded[trl.own_rows(len(padded))]])
                     parts.append([each[: len(real)] for each in (rollout.rewards, rollout.lengths, rollout.truncated)])
                     turns += rollout.turn_rewards[: len(real)]

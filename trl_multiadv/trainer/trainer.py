@@ -19,11 +19,13 @@ from .fast_path import FastPath
 from .held_out import HeldOut, Scored
 from .model_card import ModelCard
 from .pipeline import Pipeline
+from .precision import model_preserved, restore_qlora_adapters, trained_weights
 from .resume import Resume
 from .reward_guard import unique_names
 from .safe_config import made_safe
 from .saved_adapter import with_adapter_loaded
 from .sources.shares import with_shares
+from .vllm_engine import common_draws, expire_weights, restore_seed
 
 
 class MultiAdvTrainer(GRPOTrainer):
@@ -54,9 +56,12 @@ class MultiAdvTrainer(GRPOTrainer):
         environment, count = kwargs.get("environment_factory"), len(functions)
         setup_for = check_before_loading(functions, args, train_dataset, estimator, environment)
         with own_weights_aside(args, count), with_adapter_loaded(model, args, more, kwargs) as (model, later, keywords):
+            given = trained_weights(model)
             super().__init__(model, functions, made_safe(args), train_dataset, *later, **keywords)
 
         trl = self._trl = TRL(self, MultiAdvTrainer)
+        restore_qlora_adapters(trl, given)
+        restore_seed(trl)
         weigh_own_rewards(trl, environment, count)
         trl.reward_names = unique_names(trl.reward_names)
         setup = self._setup = setup_for(tuple(trl.reward_names))
@@ -94,7 +99,7 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def _generate_single_turn(self, prompt_ids: Any, images: object, *args: Any, **kwargs: Any) -> Any:
-        with self._fast.decoding(has_images=images is not None):
+        with self._fast.decoding(has_images=images is not None), common_draws(self._trl), model_preserved(self._trl):
             return super()._generate_single_turn(prompt_ids, images, *args, **kwargs)
 
     @override
@@ -151,6 +156,7 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> Any:
+        expire_weights(self._trl)
         output = super().train(self._resume.start(resume_from_checkpoint), *args, **kwargs)
         self._pipeline.finish()
         return output
@@ -170,6 +176,11 @@ class MultiAdvTrainer(GRPOTrainer):
     def _save_checkpoint(self, model: nn.Module, trial: object) -> None:
         with self._resume.saving(trial):
             super()._save_checkpoint(model, trial)
+
+    @override
+    def _load_best_model(self) -> None:
+        super()._load_best_model()
+        expire_weights(self._trl)
 
     @override
     def _save_rng_state(self, output_dir: str) -> None:

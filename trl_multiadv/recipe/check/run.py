@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -38,7 +39,7 @@ def check_recipe(
     config: str | Path, overrides: Mapping[str, Any] | None = None, *, reference_column: str | None = None
 ) -> dict[str, Any]:
     settings, base = read_settings(config, overrides)
-    with TemporaryDirectory() as scratch, asyncio.Runner() as runner:
+    with TemporaryDirectory() as scratch, asyncio.Runner() as runner, ExitStack() as stack:
         if is_sharded(settings):
             raise ValueError("`check` does not shard the model. Run it without FSDP or DeepSpeed.")
         recipe = build_recipe(settings | NO_TRAINING | {"output_dir": scratch}, base)
@@ -51,7 +52,7 @@ def check_recipe(
         watched = {each.name: Watched(each.name, each.func, runner) for each in recipe.rewards if callable(each.func)}
         stand_ins = [replace(each, func=watched.get(each.name, each.func)) for each in recipe.rewards]
         with library_bars(hidden=recipe.args.disable_tqdm):
-            trainer = replace(recipe, rewards=stand_ins).build_trainer(splits)
+            trainer = stack.enter_context(replace(recipe, rewards=stand_ins).open_trainer(splits))
         bench = Bench(trainer, watched)
 
         generations = max(recipe.args.num_generations, 2)

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..adapter import TRL
 from ..randomness import isolated_rng
 from ..rollout import Inputs, Rollout, written
+from ..vllm_engine import expire_weights
 from .generation import Generation
 
 # TRL logs these as a mean over one batch's tokens.
@@ -31,6 +32,7 @@ class Evaluation:
 
     def begin(self, dataset: Dataset | str | None) -> None:
         trl = self._trl
+        expire_weights(trl)  # A callback or the caller may have changed them since the last generation.
         processes, size, batch = trl.accelerator.num_processes, trl.num_generations_eval, trl.args
         if batch.per_device_eval_batch_size * processes % size:
             raise ValueError(
