@@ -57,7 +57,7 @@ def _conversation(row: dict[str, Any], arguments: DataArguments) -> list[Message
     if all(_is_empty(row[name]) for name in asked):
         raise ValueError(f"the prompt is empty (column {', '.join(map(repr, asked))}). Fill it in or remove the row.")
     cell = row.get(arguments.prompt_column)
-    return _messages(cell) or [{"role": "user", "content": cell}]
+    return as_messages(cell) or [{"role": "user", "content": cell}]
 
 
 def _without_answer(messages: list[Message]) -> list[Message]:
@@ -93,11 +93,11 @@ def _prompt(messages: list[Message], row: dict[str, Any], arguments: DataArgumen
     return "\n\n".join(as_written(message["content"]) for message in messages)
 
 
-def _messages(cell: Any) -> list[Message] | None:
+def as_messages(cell: Any) -> list[Message] | None:
     """A copy of the chat messages in a cell, or None if it holds text."""
     if isinstance(cell, str):
         nested = parse_nested(cell)
-        return _messages(nested) if isinstance(nested, list) and nested and all(map(_message, nested)) else None
+        return as_messages(nested) if isinstance(nested, list) and nested and all(map(_message, nested)) else None
     if not isinstance(cell, list | dict):
         return None
     messages = [_message(item) for item in (cell if isinstance(cell, list) else [cell])]

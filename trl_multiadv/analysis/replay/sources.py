@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from trl_multiadv import reward_log
-from trl_multiadv.analysis.replay.from_completions import read_completions
 from trl_multiadv.analysis.replay.from_csv import read_csv
-from trl_multiadv.analysis.replay.from_log import read_log
+from trl_multiadv.analysis.replay.from_dump import read_rewards
 from trl_multiadv.analysis.replay.recorded import Recorded
+from trl_multiadv.data.recorded.layouts import find_files, open_reader
+from trl_multiadv.data.recorded.rows import kind_of
 
 
 def read_source(path: Path, rewards: Sequence[str] | None = None) -> Recorded:
-    """Read a run folder, TRL's logged completions or a CSV file. `rewards` chooses among the columns."""
+    """Read a dump of rollouts or a CSV file. `rewards` chooses among the columns."""
     recorded = _read(path.expanduser().absolute() if path.is_dir() else path, rewards)
     if np.isinf(recorded.values).any():
         row, column = np.argwhere(np.isinf(recorded.values))[0]
@@ -26,16 +27,9 @@ def read_source(path: Path, rewards: Sequence[str] | None = None) -> Recorded:
 
 
 def _read(path: Path, rewards: Sequence[str] | None) -> Recorded:
-    if not path.exists():
-        raise ValueError(f"There is no file or folder at {path}.")
-    if not path.is_dir():
-        if path.suffix.lower() == ".parquet":
-            return read_completions([path.absolute()], rewards)
-        return read_log(path, rewards) if path.suffix.lower() == ".jsonl" else read_csv(path, rewards)
-    if (path / reward_log.FILE_NAME).is_file():
-        return read_log(path / reward_log.FILE_NAME, rewards)
-    if tables := [*path.glob("completions/*.parquet")] or [*path.glob("*.parquet")]:
-        return read_completions(tables, rewards)
-    runs = sorted(str(log.parent) for log in path.glob(f"*/{reward_log.FILE_NAME}"))
-    remedy = f"Name one run, such as {runs[0]}." if runs else "Train with log_rewards, or log_completions in TRL."
-    raise ValueError(f"{path} has neither {reward_log.FILE_NAME} nor completions/*.parquet. {remedy}")
+    files = find_files(path)
+    if kind_of(files[0]) in (".jsonl", ".ndjson", ".json", ".parquet") or files[0].name.startswith(
+        reward_log.FILE_NAME
+    ):
+        return read_rewards(open_reader(files), rewards)
+    return read_csv(path, rewards)

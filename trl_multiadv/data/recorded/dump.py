@@ -1,0 +1,125 @@
+"""Recorded rollouts to train on: their scores in memory, and their text in a temporary file that is read by group."""
+
+import pickle
+import weakref
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+import numpy as np
+
+from ..delimited import name_key
+from ..prompts import Prompt, as_messages
+from .layouts import find_files, open_reader
+from .parts import Part
+from .rows import COMPLETION_COLUMNS, PROMPT_COLUMNS
+from .scores import Scores
+
+Turn = dict[str, object]
+
+
+class Sample(NamedTuple):
+    prompt: Prompt
+    turn: Turn  # The completion, as the assistant's message.
+    truncated: bool | None  # None where the layout does not say.
+    columns: Mapping[str, object]
+
+
+class Dump:
+    def __init__(self, files: list[Path]) -> None:
+        reader = open_reader(files)
+        self.notes, self.question_column = reader.notes, reader.question_column
+        self.name = str(files[0] if len(files) == 1 else files[0].parent)
+        self.columns: dict[str, None] = {}
+        self._texts, self._offsets = TemporaryFile(), array("q")  # noqa: SIM115
+        weakref.finalize(self, self._texts.close)
+        self._scores = Scores(map(self._keep, reader.parts))
+        if not self._scores.count:
+            raise ValueError(f"{self.name} holds no completions.")
+        self._grouping = grouping = self._scores.grouping()
+        self.sizes = grouping.group_sizes
+        if self.sizes.max() == 1:
+            raise ValueError(
+                f"{self.name} has no group of two: each of its {len(self.sizes)} prompts has one completion, so "
+                "nothing can be compared. Record several completions for a prompt."
+            )
+        self._first_part, self._first_row = (each.cumsum() - each for each in (grouping.part_counts, self.sizes))
+        self.score_names = self._scores.names(spelt_too=True)
+
+    def find_score(self, name: str) -> str | None:
+        """The dump's spelling of a reward's name, if it has scores by that name. Every one must be a number."""
+        spelt = {name_key(each): each for each in self.score_names}
+        if found := name if name in self.score_names else spelt.get(name_key(name)):
+            self._scores.values(found)
+        return found
+
+    def scores(self, name: str, group: int) -> np.ndarray:
+        return self._scores.values(name)[self._grouping.rows[self._first_row[group] :][: self.sizes[group]]]
+
+    def samples(self, group: int) -> Iterator[Sample]:
+        for part in self._grouping.parts[self._first_part[group] :][: self._grouping.part_counts[group]]:
+            self._texts.seek(self._offsets[part])
+            prompt, turns, truncated, columns = pickle.load(self._texts)
+            yield from (Sample(prompt, turn, cut, columns) for turn, cut in zip(turns, truncated, strict=True))
+
+    def _keep(self, part: Part) -> Part:
+        truncated = part.truncated or [None] * part.size
+        try:
+            if part.completions is None or part.prompt in (None, "", []):
+                raise ValueError(_no_text(part))
+            if {len(part.completions), len(truncated)} != {part.size}:
+                raise ValueError(f"the lists for its {part.size} completions differ in length.")
+            kept = _prompt(part.prompt), list(map(_turn, part.completions)), truncated, part.columns
+        except ValueError as error:
+            raise ValueError(f"{part.place}: {error}") from None
+        self.columns |= dict.fromkeys(part.columns)
+        self._offsets.append(self._texts.tell())
+        pickle.dump(kept, self._texts)
+        return part
+
+
+def open_dump(path: str | Path) -> Dump:
+    """The last dump is kept while its files stay the same, since checks, training and comparisons all ask for it."""
+    files = find_files(Path(path).expanduser(), with_text=True)
+    return _read(tuple((file.absolute(), file.stat().st_size, file.stat().st_mtime_ns) for file in files))
+
+
+@lru_cache(maxsize=1)
+def _read(files: tuple[tuple[Path, int, int], ...]) -> Dump:
+    return Dump([file for file, *_ in files])
+
+
+def _no_text(part: Part) -> str:
+    if part.weights is not None:
+        return "the reward log has no text to train on. Record it with log_reward_text=True."
+    what, names = ("completion", COMPLETION_COLUMNS) if part.completions is None else ("prompt", PROMPT_COLUMNS)
+    return f"there is no text of the {what} to train on. It belongs in one of the columns {', '.join(names)}."
+
+
+def _prompt(cell: object) -> Prompt:
+    messages = as_messages(cell)
+    for message in messages or ():
+        if isinstance(content := message["content"], list) and any(_is_media(part) for part in content):
+            raise ValueError("the prompt had an image or other media, which a dump does not keep.")
+    return messages or str(cell)
+
+
+def _is_media(part: object) -> bool:
+    return isinstance(part, Mapping) and part.get("type") != "text"
+
+
+def _turn(cell: object) -> Turn:
+    if cell is None:
+        raise ValueError("a completion has no text to train on. Remove it, with its scores.")
+    if not isinstance(cell, list | dict):
+        return {"role": "assistant", "content": str(cell)}
+    turns: Sequence[object] = cell if isinstance(cell, list) else [cell]
+    if len(turns) != 1 or not isinstance(turn := turns[0], dict):
+        raise ValueError(
+            "a completion must be text or one message. Of a conversation with tools, a dump does not say which "
+            "tokens the model wrote."
+        )
+    return {"role": "assistant", "content": ""} | {key: value for key, value in turn.items() if value is not None}

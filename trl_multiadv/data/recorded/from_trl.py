@@ -1,0 +1,123 @@
+"""Read the tables that TRL writes with `log_completions=True`.
+
+A table has `step`, `prompt`, `completion`, the rewards, any columns from `log_extra`, and `advantage`. It shows the
+latest batch, whether that came from training or evaluation, and whether or not it was shown before.
+"""
+
+import hashlib
+import json
+import math
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby, takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from .parts import Part, Reader
+from .rows import Row, read_rows, step_of
+
+_OWN_COLUMNS = ("step", "prompt", "completion", "advantage")
+
+_Rows = Iterator[tuple[str, Row]]
+
+
+class _Batch(NamedTuple):
+    number: int  # Among the steps of all files.
+    step: object
+    runs: set[int]  # The lengths of the runs of equal prompts.
+    single_precision: list[str]
+
+
+def read_trl(paths: Sequence[Path]) -> Reader:
+    history = _log_history(paths[0].absolute().parent)
+    everything = list(_batches(paths))
+    batches, size = _training_batches(everything, history)
+    if not batches:
+        raise ValueError(f"Evaluation has overwritten every table of training completions in {paths[0].parent}.")
+    left_out = len(everything) - len(batches)
+    notes = [f"Left out {left_out} of {len(everything)} tables, from evaluation."] if left_out else []
+    logged = {key for entry in history for key in entry}
+    # Rewards come before the extra columns, in every table, and have passed through float32.
+    likely = set.intersection(*(set(batch.single_precision) for batch in batches))
+
+    def rewards(names: list[str]) -> list[str]:
+        known = [name for name in names if f"rewards/{name}/mean" in logged]
+        return known or list(takewhile(likely.__contains__, names)) or names
+
+    guesses = not any(key.startswith("rewards/") for key in logged)
+    return Reader(paths, _parts(paths, batches, size), rewards, guesses, notes=notes)
+
+
+def _parts(paths: Sequence[Path], batches: list[_Batch], size: int) -> Iterator[Part]:
+    whole = {batch.number: _whole(batch, size) for batch in batches}
+    for number, (_, rows) in enumerate(_steps(paths)):
+        for index, (place, row) in enumerate(rows if number in whole else ()):
+            # A prompt that is drawn twice gives two groups.
+            group = index // size if whole[number] else repr(row["prompt"])
+            columns = {name: cell for name, cell in row.items() if name not in _OWN_COLUMNS}
+            scores = {name: [cell] for name, cell in columns.items()}
+            text = [row["completion"]] if "completion" in row else None
+            yield Part(place, number, group, 1, scores, row["prompt"], text, columns=columns)
+
+
+def _steps(paths: Sequence[Path]) -> Iterator[tuple[object, _Rows]]:
+    for path in paths:
+        yield from groupby(read_rows(path), lambda each: each[1].get("step"))
+
+
+def _batches(paths: Sequence[Path]) -> Iterator[_Batch]:
+    previous = None
+    for number, (step, rows) in enumerate(_steps(paths)):
+        content, runs, single = hashlib.sha256(), set(), dict[str, bool]()
+        for _, run in groupby(rows, _prompt):
+            length = 0
+            for _, row in run:
+                length += 1
+                content.update(
+                    ascii([cell for name, cell in row.items() if name not in ("step", "advantage")]).encode()
+                )
+                single |= {name: single.get(name, True) and _from_float32(cell) for name, cell in row.items()}
+            runs.add(length)
+        if content.digest() != previous:  # Otherwise one batch served several steps.
+            yield _Batch(number, step, runs, [name for name in single if single[name]])
+        previous = content.digest()
+
+
+def _prompt(placed: tuple[str, Row]) -> object:
+    place, row = placed
+    if "prompt" not in row:
+        raise ValueError(f"{place} has no column 'prompt', so it is not in a table of TRL's logged completions.")
+    return row["prompt"]
+
+
+def _training_batches(batches: list[_Batch], history: list[dict]) -> tuple[list[_Batch], int]:
+    """Drop the tables of evaluation, known by their step or else by their group size, and give that of the rest."""
+    evaluated = {entry.get("step") for entry in history if any(key.startswith("eval_") for key in entry)}
+    batches = [batch for batch in batches if batch.step not in evaluated]
+    if not batches:
+        return [], 0
+    size = Counter(min(batch.runs) for batch in batches).most_common(1)[0][0]
+    regular = [batch for batch in batches if _whole(batch, size)]
+    # TRL's own groups are all of one size. Among uneven ones, another size is no sign of evaluation.
+    uneven = any(run % min(batch.runs) for batch in batches for run in batch.runs)
+    return regular if len(regular) > len(batches) / 2 and not uneven else batches, size
+
+
+def _whole(batch: _Batch, size: int) -> bool:
+    return size > 1 and all(run % size == 0 for run in batch.runs)
+
+
+def _from_float32(cell: object) -> bool:
+    return cell is None or (isinstance(cell, float) and (math.isnan(cell) or array("f", [cell])[0] == cell))
+
+
+def _log_history(folder: Path) -> list[dict]:
+    """The run's metrics, from its final state or its last checkpoint, if it kept either."""
+    checkpoints = sorted(folder.parent.glob("checkpoint-*"), key=step_of, reverse=True)
+    for place in [folder.parent, *checkpoints] if folder.name == "completions" else []:
+        try:
+            return json.loads((place / "trainer_state.json").read_bytes())["log_history"]
+        except (OSError, ValueError, KeyError):
+            continue
+    return []
