@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
+from tests import dumps
 from trl_multiadv import explain_advantages, reward_log
 from trl_multiadv.analysis.replay import blocks
 from trl_multiadv.cli import main
@@ -241,6 +242,18 @@ def test_trl_tables_without_extra_columns_repeats_or_evaluation(replay, tmp_path
     history = [{"step": 1, "rewards/x/mean": 0.5}, {"step": 5, "eval_loss": 0}]
     (tmp_path / "trainer_state.json").write_text(json.dumps({"log_history": history}))
     assert replay(tmp_path) == replay(as_csv(batches[:2]), "--rewards", "x")
+
+
+@pytest.mark.parametrize("write", dumps.LAYOUTS)
+def test_every_layout_of_rollouts_gives_the_same_figures(replay, tmp_path, write):
+    expected = replay(as_csv([[[row[1:] for row in rows] for _, rows in dumps.GROUPS]]))
+    assert expected["groups"] == 3 and replay(write(tmp_path / "dump")) == expected
+
+
+def test_the_total_in_a_dump_of_verl_is_a_reward_where_it_is_alone_or_asked_for(replay, tmp_path):
+    rows = [{"input": "q", "gts": 7, "pred": text, "score": score, "step": 1} for text, score in (("7", 1), ("?", 0))]
+    assert list(replay(dumps.write_lines(tmp_path / "1.jsonl", rows))["rewards"]) == ["score"]
+    assert list(replay(dumps.verl(tmp_path / "dump"), "--rewards", "score")["rewards"]) == ["score"]
 
 
 @pytest.mark.long

@@ -32,7 +32,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in rewards.__all__ if name not in ("per_turn", "split_scores")])
+@pytest.mark.parametrize(
+    "name", [name for name in rewards.__all__ if name not in ("per_turn", "split_scores", "stored")]
+)
 def test_named_picklable_and_at_home_with_plain_and_chat_completions(name):
     arguments, text, row = CASES[name]
     reward = pickle.loads(pickle.dumps(getattr(rewards, name)(*arguments)))

@@ -20,8 +20,8 @@ def hold_out(table: Table, size: float, whole_rows: bool = False) -> tuple[Table
     With `whole_rows`, every column is part of the question, as it is for an environment that reads them.
     """
     copies: dict[str, list[int]] = {}
-    for index, question in enumerate(_questions(table, whole_rows)):
-        copies.setdefault(question, []).append(index)
+    for index, words in enumerate(_questions(table, whole_rows)):
+        copies.setdefault(words, []).append(index)
     hashes, wanted, chosen = _hashes(table, whole_rows), row_count(size, len(table)), set[int]()
     for rows in sorted(copies.values(), key=lambda rows: min(hashes[row] for row in rows)):
         if len(chosen) >= wanted:
@@ -50,10 +50,14 @@ def _hashes(table: Table, whole_rows: bool) -> list[bytes]:
     return [hashlib.sha256((_text(prompt, str) + cells).encode()).digest() for prompt, cells in pairs]
 
 
-def _questions(table: Table, whole_rows: bool) -> list[str]:
+def question(prompt: Prompt) -> str:
     """What the copies of a prompt share, whatever their spacing, letter case, quotation marks and Unicode form."""
-    texts = (unicodedata.normalize("NFKC", _text(prompt, _joined)) for prompt in table.values("prompt"))
-    words = (" ".join(_TOKEN.findall(text.casefold().translate(_STRAIGHT_QUOTES))) for text in texts)
+    text = unicodedata.normalize("NFKC", _text(prompt, _joined))
+    return " ".join(_TOKEN.findall(text.casefold().translate(_STRAIGHT_QUOTES)))
+
+
+def _questions(table: Table, whole_rows: bool) -> list[str]:
+    words = map(question, table.values("prompt"))
     return [text + cells for text, cells in zip(words, _other_cells(table, whole_rows), strict=True)]
 
 

@@ -18,12 +18,14 @@ from ..analysis.evaluation import gains
 from ..analysis.records import RESULTS_FILE, RUN_FILE, read_record, write_record
 from ..data.loading import DataArguments
 from ..trainer.checkpoints import check_steps_left, defect, last_complete_checkpoint, writing_to
+from ..trainer.sources.recorded.source import RecordedRollouts
 from ..trainer.trainer import MultiAdvTrainer
 from .evaluate import describe_held_out, judge_targets, score_held_out
 from .folder import exclusive, make_room
 from .loading import Recipe, Splits, build_recipe, read_settings
 from .processes import on_main_process
 from .progress import Progress, library_bars, say
+from .recorded import check_dump
 from .stored_settings import changes, recordable, run_record
 from .write_up import carry_over_completions, dispensable, try_report
 
@@ -59,6 +61,7 @@ def run_recipe(
 
 def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
     folder, held_out, began = Path(recipe.args.output_dir), splits[1], time.monotonic()
+    check_dump(recipe, splits)
     with exclusive(folder), library_bars(hidden=recipe.args.disable_tqdm), ExitStack() as stack:
         start = on_main_process(lambda: _prepare(recipe, folder))
         if start.results is not None:
@@ -66,11 +69,13 @@ def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
             return start.results
 
         trainer = stack.enter_context(recipe.open_trainer(splits))
+        if (recorded := trainer._pipeline.recorded) and held_out is not None:
+            recorded.hold_out(held_out)
         trainer.remove_callback(PrinterCallback)
         trainer.remove_callback(ProgressCallback)
         if not quiet:
             trainer.add_callback(Progress(trainer.reward_func_names, recipe.setup.named_targets))
-            say(_describe(recipe, splits))
+            say(_describe(recipe, splits, recorded))
         trainer.add_callback(scores := _Scores(trainer, recipe, held_out, start, quiet))
         trainer.train(resume_from_checkpoint=start.checkpoint)
 
@@ -215,11 +220,12 @@ def _hardware(recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def _describe(recipe: Recipe, splits: Splits) -> str:
+def _describe(recipe: Recipe, splits: Splits, recorded: RecordedRollouts | None) -> str:
     args = recipe.args
+    prompts = args.generation_batch_size // args.num_generations
+    data = f"{len(splits[0])} prompts, {prompts} a batch with {args.num_generations} completions each"
     return (
         f"Training {recipe.adapter or recipe.model.model_name_or_path}{' with LoRA' if recipe.model.use_peft else ''} "
-        f"by {recipe.estimator} on {len(splits[0])} prompts, "
-        f"{args.generation_batch_size // args.num_generations} a batch with {args.num_generations} completions each "
+        f"by {recipe.estimator} on {recorded.describe() if recorded else data} "
         f"({args.world_size} × {args.device.type}, {recipe.model.dtype})."
     )

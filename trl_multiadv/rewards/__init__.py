@@ -12,6 +12,7 @@ from .pattern import regex_format
 from .per_turn import per_turn
 from .puzzles import puzzle_accuracy
 from .split_scores import split_scores
+from .stored import stored
 from .token_count import token_count
 from .tool_calls import tool_call_accuracy, tool_call_format
 
@@ -29,6 +30,7 @@ __all__ = [
     "puzzle_accuracy",
     "regex_format",
     "split_scores",
+    "stored",
     "token_count",
     "tool_call_accuracy",
     "tool_call_format",

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..names import suggest
-from .inspection import RewardFunc, is_async, is_per_turn
+from .inspection import RewardFunc, is_async, is_per_turn, required
 from .once_per_batch import Memo, memo_of
 from .text import Turns, with_opening
 
@@ -41,6 +41,7 @@ class Reward:
         self.columns = tuple(dict.fromkeys(columns))
         self.max_tokens = max_tokens
         self.per_turn = is_per_turn(score)
+        self.stored = stored_in(score)
         self._memo = memo_of(score)
         self._reads_text = reads_text
 
@@ -89,7 +90,21 @@ def derived_reward(name: str, sources: Sequence[RewardFunc], combine: Callable[.
     memos = list(map(memo_of, sources))
     score = _derive_async if any(memo.is_async for memo in memos) else _derive
     columns = [column for source in sources if isinstance(source, Reward) for column in source.columns]
-    return make_reward(name, partial(score, memos, combine), columns, reads_text=False)
+    reward = make_reward(name, partial(score, memos, combine), columns, reads_text=False)
+    reward.stored = tuple(column for source in sources for column in stored_in(source))
+    return reward
+
+
+def columns_of(func: RewardFunc) -> tuple[str, ...]:
+    """The dataset's columns that a reward cannot do without."""
+    return (
+        func.columns if isinstance(func, Reward) else tuple(key for key in required(func) if key not in TRL_ARGUMENTS)
+    )
+
+
+def stored_in(func: object) -> tuple[str, ...]:
+    """The scores of recorded rollouts that a reward asks for by name."""
+    return func.stored if isinstance(func, Reward) else ()
 
 
 def _derive(memos: list[Memo], combine: Callable[..., T], /, **batch: Any) -> T:

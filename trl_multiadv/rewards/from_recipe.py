@@ -14,10 +14,10 @@ from pydantic import ConfigDict
 from .. import rewards
 from ..names import import_callable, suggest
 from ..validation import Number, Options, Text, checked, errors_about, refuse_unknown
-from .base import TRL_ARGUMENTS, Reward, make_reward
+from .base import TRL_ARGUMENTS, Reward, columns_of, make_reward
 from .by_task import TaskRewards, Tasks, for_tasks
 from .environment import has_own_reward, own_reward
-from .inspection import RewardFunc
+from .inspection import RewardFunc, keywords, required
 from .only_if import only_if
 from .per_turn import per_turn
 from .split_scores import Grader
@@ -130,7 +130,7 @@ _BUILT_IN["reward_model"] = _reward_model
 
 def _parse(given: Mapping[str, Any], base: Path | None) -> _Entry:
     use, keys = given["use"], [key for key in _YIELDING_KEYS if key in given]
-    taken = _keywords(import_callable(use, base)) if keys and isinstance(use, str) and ":" in use else {}
+    taken = keywords(import_callable(use, base)) if keys and isinstance(use, str) and ":" in use else {}
     entry = _Entry.parse({key: value for key, value in given.items() if key not in keys or key not in taken})
     assert entry.model_extra is not None
     entry.model_extra.update({key: given[key] for key in keys if key in taken})
@@ -151,6 +151,8 @@ def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: typ
     elif use in _BUILT_IN:
         if entry.per == "turn":
             raise ValueError(f"{use} scores a whole completion. `per: turn` is for a function that scores each turn.")
+        if use == "stored" and entry.name:
+            given.setdefault("column", entry.name)
         _check_options(_BUILT_IN[use], given)
         # In Python these options take an object; a recipe names it.
         if isinstance(given.get("judge"), str) and not _URL.search(given["judge"]):
@@ -165,6 +167,8 @@ def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: typ
     default_name = func.rpartition("/")[2] if isinstance(func, str) else use.rpartition(":")[2]
     if isinstance(func, str) and entry.name not in (None, default_name):
         raise ValueError(f"TRL names a reward model after its id, here {default_name!r}. Leave `name` out.")
+    if use == "stored":
+        default_name = given["column"]
     if environment and use == "environment":
         default_name = environment.__name__
     name = entry.name or entry.score or default_name
@@ -179,7 +183,7 @@ def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: typ
     reward = replace(reward, use=use, options=given)
     if isinstance(func, str):
         return reward
-    needs = _required(import_callable(use, base) if entry.score else func)
+    needs = required(import_callable(use, base) if entry.score else func)
     reward = replace(_with_function(reward, func), reads_environments="environments" in needs, grader=grader)
     if reward.reads_environments and environment is None:
         raise ValueError("The function takes `environments`, and the recipe has no `environment`.")
@@ -203,17 +207,14 @@ def _with_function(reward: RecipeReward, func: RewardFunc) -> RecipeReward:
 
 
 def _named(name: str, func: RewardFunc) -> Reward:
-    if isinstance(func, Reward):
-        columns, max_tokens = func.columns, func.max_tokens
-    else:
-        columns, max_tokens = tuple(key for key in _required(func) if key not in TRL_ARGUMENTS), None
-    return make_reward(name, func, columns, max_tokens, reads_text=False)
+    max_tokens = func.max_tokens if isinstance(func, Reward) else None
+    return make_reward(name, func, columns_of(func), max_tokens, reads_text=False)
 
 
 def _own_reward(func: Callable[..., Any], given: dict[str, Any]) -> RewardFunc:
     """A user's reward with its options bound, or the reward that a user's factory or class makes from them."""
     given |= {key: float(text) for key, text in given.items() if isinstance(text, str) and _EXPONENT.fullmatch(text)}
-    is_reward = not inspect.isclass(func) and (TRL_ARGUMENTS & _keywords(func).keys() or _takes_any(func))
+    is_reward = not inspect.isclass(func) and (TRL_ARGUMENTS & keywords(func).keys() or _takes_any(func))
     _check_options(func, given, is_reward=bool(is_reward))
     reward = (partial(func, **given) if given else func) if is_reward else func(**given)
     if not callable(reward):
@@ -225,18 +226,9 @@ def _own_reward(func: Callable[..., Any], given: dict[str, Any]) -> RewardFunc:
 
 def _check_options(func: Callable[..., Any], given: Mapping[str, Any], is_reward: bool = False) -> None:
     # A reward's own **kwargs would swallow a misspelt key, so only its named parameters count.
-    refuse_unknown(given, [*(name for name in _keywords(func) if name not in TRL_ARGUMENTS), *_Entry.model_fields])
-    if not is_reward and (missing := [name for name in _required(func) if name not in given]):
+    refuse_unknown(given, [*(name for name in keywords(func) if name not in TRL_ARGUMENTS), *_Entry.model_fields])
+    if not is_reward and (missing := [name for name in required(func) if name not in given]):
         raise ValueError(f"The option {missing[0]!r} is required.")
-
-
-def _keywords(func: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(func).parameters
-    return {name: p for name, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-
-
-def _required(func: Callable[..., Any]) -> list[str]:
-    return [name for name, parameter in _keywords(func).items() if parameter.default is parameter.empty]
 
 
 def _takes_any(func: Callable[..., Any]) -> bool:

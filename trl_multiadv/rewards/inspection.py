@@ -1,4 +1,4 @@
-"""Tell a reward function's name, and whether it is async or scores each turn."""
+"""Tell a reward function's name and parameters, and whether it is async or scores each turn."""
 
 import inspect
 from collections.abc import Callable
@@ -21,6 +21,15 @@ def is_async(func: RewardFunc) -> bool:
 
 def is_per_turn(func: RewardFunc) -> bool:
     return getattr(_without_partial(func), "per_turn", False) is True
+
+
+def keywords(func: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(func).parameters
+    return {name: p for name, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+
+def required(func: Callable[..., Any]) -> list[str]:
+    return [name for name, parameter in keywords(func).items() if parameter.default is parameter.empty]
 
 
 def _without_partial(func: RewardFunc) -> RewardFunc:

@@ -49,6 +49,7 @@ class _Tokenizer(Protocol):
     pad_token_id: int
     bos_token_id: int | None
     unk_token_id: int | None
+    chat_template: object
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]: ...
 
@@ -93,6 +94,9 @@ class TRL:
     eos_token_ids = _Field[list[int]]()
     train_dataset = _Field[Dataset]()
     eval_dataset = _Field[Dataset | dict[str, Dataset]]()
+    chat_template = _Field[str | None]()
+    _template_kwargs = _Field[dict[str, object]]("chat_template_kwargs")
+    _processor = _Field[Any]("processing_class")
 
     reward_funcs = _Field[list[Callable[..., object]]]()
     reward_names = _Field[list[str]]("reward_func_names")
@@ -124,11 +128,14 @@ class TRL:
 
     metrics = _Field[dict[str, defaultdict[str, list[float]]]]("_metrics")
     table = _Field[Table]("_logs")
+    pending_metrics = _Field[dict[str, list[float]]]("_pending_metrics")
+    pending_columns = _Field[dict[str, list[object]]]("_pending_extra_logs")
     logs_completions = _Field[bool]("log_completions")
     completions_to_print = _Field[int | None]("num_completions_to_print")
 
     tokenize = _Field[Callable[[list[object]], Tokenized]]("_tokenize_prompts", inherited=True)
     _generate_and_score = _Field[Callable[[Inputs], Batch]]("_generate_and_score_completions", inherited=True)
+    calculate_rewards = _Field[Callable[..., Tensor]]("_calculate_rewards", inherited=True)
     loss = _Field[Callable[[nn.Module, Batch], Tensor]]("_compute_loss", inherited=True)
     plain_logprobs = _Field[Plain]("_get_per_token_logps_and_entropies", inherited=True)
     logprobs = _Field[Plain]("_get_per_token_logps_and_entropies")
@@ -191,6 +198,10 @@ class TRL:
             return self.tokenize(prompts)
         finally:
             self.tools = own
+
+    def chat_text(self, messages: list[object], opens_turn: bool) -> str:
+        options = {"chat_template": self.chat_template, "add_generation_prompt": opens_turn, **self._template_kwargs}
+        return self._processor.apply_chat_template(messages, tokenize=False, **options)
 
     def generate_and_score(self, inputs: Inputs) -> Batch:
         batch = self._generate_and_score(inputs)

@@ -16,11 +16,12 @@ from ..names import suggest
 from ..rewards.inspection import is_per_turn, name_of
 from ..targets import Target
 from ..validation import Count, Number, Options, Text
-from ..weights.schedules import Schedule, parse_schedule
+from ..weights.schedules import Curriculum, Schedule, parse_schedule
 from .config import MultiAdvConfig
 from .environments import check_weight_count, own_reward_names
 from .objectives.checks import OBJECTIVES, check_objective
 from .reward_guard import unique_names
+from .sources.recorded.checks import check_config, refusal
 from .tasks import check_tasks
 from .turns import check_loss_takes_turns
 
@@ -42,6 +43,7 @@ class OwnOptions(Options):
     task_shares: dict[Annotated[str, BeforeValidator(str)], Annotated[Number, Field(ge=0)]] | None
     reward_targets: dict[str, object] | None
     reward_weights: SkipValidation[Sequence[float] | None]  # `as_weights` checks them.
+    recorded_rollouts: Text | None
     pacs_beta: Annotated[Number, Field(gt=0)]
 
 
@@ -114,6 +116,8 @@ def _check_config(args: GRPOConfig | None, choice: object) -> tuple[OwnOptions, 
     choice = given("estimator") if choice is None else choice
     if args is not None:
         _refuse_trl_aggregation(args)
+        if options.recorded_rollouts:
+            check_config(args)
         if args.reward_weights is not None:
             as_weights(args.reward_weights, len(args.reward_weights))
         if args.loss_type in OBJECTIVES:
@@ -159,6 +163,8 @@ def _check_names(
 
     estimator.check_reward_count(len(names))
     schedules = by_column("reward_schedules", options.reward_schedules, partial(parse_schedule, names=names))
+    if options.recorded_rollouts and any(isinstance(each, Curriculum) for each in schedules.values()):
+        raise refusal("a curriculum", "it waits for the model's own samples to improve. Use a schedule by step")
     noise = by_column("reward_noise", options.reward_noise, lambda spec, _: Noise.parse(spec))
     for index in noise:
         if index in per_turn:

@@ -1,5 +1,6 @@
 """GRPOConfig, with the choice of estimator and what builds on it."""
 
+import os
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from trl import GRPOConfig
 from ..estimators.registry import DEFAULT_ESTIMATOR, ESTIMATORS
 from .safe_config import SafeConfig
 
+RECORDED_BETA = 0.1
 _MAPPINGS = ("estimator_kwargs", "reward_targets", "reward_schedules", "reward_noise", "task_shares")
 
 if TYPE_CHECKING:
@@ -80,6 +82,20 @@ class MultiAdvConfig(BaseConfig):
         default=None,
         metadata={"help": "By reward name, at_least and/or at_most for its mean. Training then finds its weight."},
     )
+    recorded_rollouts: str | None = field(
+        default=None,
+        metadata={
+            "help": "A file or folder of rollouts to train on, in place of generating. `beta` then sets how far the "
+            f"model moves, and 0 stands for {RECORDED_BETA}."
+        },
+    )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.recorded_rollouts, os.PathLike):
+            self.recorded_rollouts = os.fspath(self.recorded_rollouts)
+        if self.recorded_rollouts and not self.beta:  # TRL keeps a reference model only where beta is not 0.
+            self.beta = RECORDED_BETA
+        super().__post_init__()
 
     # The config goes into checkpoints and experiment trackers, where a function such as a lambda cannot.
     def __getstate__(self) -> dict[str, Any]:

@@ -13,12 +13,14 @@ from .credit import EstimatorCredit
 from .fast_path import FastPath
 from .objectives.pacs import Pacs
 from .objectives.policy_gradient import PolicyGradient
+from .objectives.regression import Regression
 from .objectives.rover import Rover
 from .record import Record
 from .rollout import Batch, Inputs, trim_advantages
 from .sources.dynamic_sampling import DynamicSampling
 from .sources.evaluation import Evaluation
 from .sources.generation import Generation
+from .sources.recorded.source import RecordedRollouts
 from .stages import Credit, Objective, RolloutSource, Stateful, WeightPolicy
 from .turn_credit import TurnCredit
 
@@ -48,6 +50,12 @@ class Pipeline:
             "advice": self.record.advisor,
             "warnings": self.record.warnings,
         }
+        self.recorded: RecordedRollouts | None = None
+        if path := setup.options.recorded_rollouts:
+            self.source = self.recorded = self.stateful["recorded"] = RecordedRollouts(
+                trl, setup, path, self.record.warn
+            )
+            self.objective = Regression(trl, fast, setup)
         self._new_batch: Batch | None = None
 
     def batch(self, inputs: Inputs) -> Batch:

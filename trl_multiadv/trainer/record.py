@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from .. import reward_log
+from ..estimators.diagnostics import Tally
 from ..estimators.explain import Explanation
 from ..warning_log import WarningLog
 from .adapter import TRL
@@ -26,6 +27,7 @@ class Record:
         self._tasks = {"train": TaskWindow(setup.names), "eval": TaskWindow(setup.names)}
         self.warnings = WarningLog(trl.args.output_dir, trl.accelerator.is_main_process)
         self.advisor = Advisor(setup.names, setup.estimator, mixed=setup.options.task_column is not None)
+        self._unpadded = Tally()
         self.batches = 0
         if warning := small_batch_warning(setup.estimator, trl.args.generation_batch_size // trl.num_generations):
             self.warn(warning)
@@ -48,17 +50,20 @@ class Record:
     ) -> None:
         trl = self._trl
         # TRL logged its own advantages; the table must show ours.
-        advantages = explanation.advantages.flatten().float().tolist()
+        advantages, placement = rollout.trained(explanation.advantages.flatten()).float().tolist(), rollout.placement
         padding = len(rollout.batch["advantages"]) * trl.accelerator.num_processes - len(advantages)
-        replace_last(trl.table["advantages"], advantages + [0.0] * padding)
+        replace_last(trl.table["advantages"], advantages + ([] if placement else [0.0] * padding))
         self._windows[trl.mode].add(sampled, explanation, weights, by_turn)
-        self._tasks[trl.mode].add(rollout, sampled)
+        self._tasks[trl.mode].add(sampled[0] if placement else rollout, sampled)
+        if placement:
+            self._unpadded.add_rewards(explanation.rewards, placement.real)
         if not trl.training:
             return
         self.warnings.step = trl.state.global_step + 1
         chosen = weights.clone()
         chosen[list(self._setup.targets)] = 0  # Targets have warnings of their own.
-        for warning in self.advisor.observe(explanation, chosen, last(trl.table["completion"], len(advantages))):
+        outputs = [] if placement else last(trl.table["completion"], len(advantages))  # Only the model's own.
+        for warning in self.advisor.observe(explanation, chosen, outputs):
             self.warn(warning)
         self.batches += 1
         if self._keeps_log:
@@ -71,6 +76,9 @@ class Record:
         """Hand the figures since the last log to TRL, in place of its own."""
         mode = self._trl.mode
         figures = self._windows[mode].flush() | self._tasks[mode].flush()
+        if mode == "train" and self._unpadded.sums:  # The window takes the padding of uneven groups for missing.
+            missing, self._unpadded = self._unpadded.figures()["missing"].tolist(), Tally()
+            figures |= {f"rewards/{name}/missing": each for name, each in zip(self._setup.names, missing, strict=True)}
         self._trl.metrics[mode].update({name: [value] for name, value in figures.items()})
 
     def rewind(self, step: int, batches: int) -> None:
@@ -98,16 +106,31 @@ class Record:
         }
         if targets := self._setup.named_targets:
             shared["targets"] = {name: target.model_dump() for name, target in targets.items()}
-        prompts, texts = last(trl.table["prompt"], count * size), last(trl.table["completion"], count * size)
+        if placement := rollout.placement:
+            prompts, texts, first = placement.prompts, placement.completions, int(placement.continued)
+        else:
+            prompts, flat = last(trl.table["prompt"], count * size)[::size], last(trl.table["completion"], count * size)
+            texts, first = [flat[start : start + size] for start in range(0, count * size, size)], 0
 
-        for index, advantages in enumerate(_short(explanation.advantages)):
-            group: dict[str, object] = {"step": trl.state.global_step + 1, "batch": self.batches, "group": index}
+        for index, advantages in list(enumerate(_short(explanation.advantages)))[first:]:
+            real = slice(len(texts[index]) if placement else size)
+            group: dict[str, object] = {
+                "step": trl.state.global_step + 1,
+                "batch": self.batches,
+                "group": index - first,
+            }
             if rollout.tasks:
                 group["task"] = rollout.tasks[index * size]
-            group |= shared | {key: dict(zip(names, values[index], strict=True)) for key, values in per_reward.items()}
-            group |= {"advantages": advantages, "lengths": rollout.lengths.view(count, size)[index].tolist()}
+            group |= shared
+            for key, values in per_reward.items():
+                group[key] = {name: each[real] for name, each in zip(names, values[index], strict=True)}
+            group |= {
+                "advantages": advantages[real],
+                "lengths": rollout.lengths.view(count, size)[index, real].tolist(),
+            }
             if self._setup.options.log_reward_text:
-                group |= {"prompt": prompts[index * size], "completions": texts[index * size : (index + 1) * size]}
+                group |= {"prompt": prompts[index], "completions": texts[index]}
+                group["truncated"] = rollout.truncated.view(count, size)[index, real].tolist()
             yield group
 
 

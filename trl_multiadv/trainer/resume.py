@@ -98,14 +98,17 @@ class Resume:
             warn(f"{checkpoint} was not saved by trl-multiadv, so its rewards and estimator are unknown.")
             return
 
-        saved, current = {"reward_targets": None, **without_credentials(state["settings"])}, self._settings()
+        saved, current = (
+            {"reward_targets": None, "recorded": None, **without_credentials(state["settings"])},
+            self._settings(),
+        )
         if changes := [f"{key} {saved[key]} is now {current[key]}" for key in saved if saved[key] != current[key]]:
             warn(f"Resuming from {checkpoint} with other settings than it had: {'; '.join(changes)}.")
         if saved["batching"] != current["batching"] or trl.args.ignore_data_skip:
             return
         # With None here, TRL would generate afresh and guess its position from the number of optimizer steps.
         trl.micro_steps, trl.micro_batches = state["micro_steps"], []
-        if state["has_batch"] and saved["loss"] != current["loss"]:
+        if state["has_batch"] and any(saved[key] != current[key] for key in ("loss", "recorded")):
             trl.micro_batches = None  # The saved batch lacks what another loss needs.
         elif state["has_batch"]:
             batches = torch.load(checkpoint / checkpoints.BATCH_FILE, weights_only=True)
@@ -125,6 +128,7 @@ class Resume:
             "task_shares": options.task_shares,
             "reward_targets": options.reward_targets,
             "dynamic_sampling": options.dynamic_sampling,
+            "recorded": options.recorded_rollouts and {"rollouts": options.recorded_rollouts, "beta": args.beta},
             "loss": {"loss_type": args.loss_type, "kl": args.beta != 0},
             "batching": {
                 key: getattr(args, key) for key in (*batching, "num_generations", "num_iterations", "world_size")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import torch
 from torch import Tensor
@@ -22,10 +22,22 @@ class Batch(TypedDict, total=False):
     completion_mask: Tensor
     tool_mask: Tensor  # 1 where the model wrote the token, and 0 in a tool's output.
     old_per_token_logps: Tensor  # Only where the weights will move before the rows are trained on.
+    ref_per_token_logps: Tensor
     advantages: Tensor  # [rows] or [rows, tokens]
     num_items_in_batch: Tensor
+    num_rows_in_batch: Tensor
     pacs_labels: Tensor
     old_vocabulary_logps: Tensor
+
+
+class Placement(NamedTuple):
+    """Recorded groups are uneven, so their scores are padded to one size, and a batch may hold only part of one."""
+
+    real: Tensor  # [groups, generations], False for padding
+    trained: Tensor  # Where the rows of all ranks lie among the padded completions.
+    prompts: list[object]  # By group, like `completions`.
+    completions: list[list[object]]
+    continued: bool  # Whether an earlier batch began the first group.
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,7 @@ class Rollout:
     # If a reward is given per turn, a matrix [turns, rewards] for each completion. Its row in `rewards` has the sums.
     turn_rewards: list[Tensor] = field(default_factory=list)
     tasks: Sequence[str | None] = ()  # Each completion's, if there is a task_column.
+    placement: Placement | None = None
 
     @property
     def grouped_rewards(self) -> Tensor:
@@ -62,9 +75,13 @@ class Rollout:
         begins = mask & ~pad(mask, (1, -1))
         return (begins.cumsum(1) - 1).masked_fill(~mask, -1)
 
+    def trained(self, values: Tensor) -> Tensor:
+        """From a value for each completion, those of all ranks' rows."""
+        return values if self.placement is None else values[self.placement.trained]
+
     def own(self, values: Tensor, padding: float = 0.0) -> Tensor:
         """From a value for each completion of all ranks, those of this rank's rows, on their device."""
-        ids, part = self.batch["completion_ids"], values[self.rows].float()
+        ids, part = self.batch["completion_ids"], self.trained(values)[self.rows].float()
         return torch.cat([part, part.new_full((len(ids) - len(part), *part.shape[1:]), padding)]).to(ids.device)
 
 

@@ -24,6 +24,7 @@ from .resume import Resume
 from .reward_guard import unique_names
 from .safe_config import made_safe
 from .saved_adapter import with_adapter_loaded
+from .sources.recorded.checks import check_recorded
 from .sources.shares import with_shares
 from .vllm_engine import common_draws, expire_weights, restore_seed
 
@@ -55,6 +56,7 @@ class MultiAdvTrainer(GRPOTrainer):
         functions = [] if reward_funcs is None else list(listed)
         environment, count = kwargs.get("environment_factory"), len(functions)
         setup_for = check_before_loading(functions, args, train_dataset, estimator, environment)
+        train_dataset = check_recorded(functions, args, train_dataset, kwargs)
         with own_weights_aside(args, count), with_adapter_loaded(model, args, more, kwargs) as (model, later, keywords):
             given = trained_weights(model)
             super().__init__(model, functions, made_safe(args), train_dataset, *later, **keywords)

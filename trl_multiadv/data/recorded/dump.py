@@ -9,8 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-import numpy as np
-
 from ..delimited import name_key
 from ..prompts import Prompt, as_messages
 from .layouts import find_files, open_reader
@@ -51,13 +49,16 @@ class Dump:
 
     def find_score(self, name: str) -> str | None:
         """The dump's spelling of a reward's name, if it has scores by that name. Every one must be a number."""
-        spelt = {name_key(each): each for each in self.score_names}
-        if found := name if name in self.score_names else spelt.get(name_key(name)):
+        alike = (each for each in self.score_names if name_key(each) == name_key(name))
+        if found := name if name in self.score_names else next(alike, None):
             self._scores.values(found)
         return found
 
-    def scores(self, name: str, group: int) -> np.ndarray:
-        return self._scores.values(name)[self._grouping.rows[self._first_row[group] :][: self.sizes[group]]]
+    def score(self, name: str, group: int, place: int) -> float:
+        return float(self._scores.values(name)[self._grouping.rows[self._first_row[group] + place]])
+
+    def prompt(self, group: int) -> Prompt:
+        return next(self.samples(group)).prompt
 
     def samples(self, group: int) -> Iterator[Sample]:
         for part in self._grouping.parts[self._first_part[group] :][: self._grouping.part_counts[group]]:

@@ -67,7 +67,8 @@ def _object(line: str, place: str) -> Row:
 def _parquet(path: Path) -> Iterator[tuple[str, Row]]:
     try:
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            rows = (row for chunk in file.iter_batches(128, use_threads=False) for row in chunk.to_pylist())
+            chunks = file.iter_batches(128, use_threads=False)
+            rows: Iterator[Row] = (row for chunk in chunks for row in chunk.to_pylist())
             if "arrow.json" in str(file.schema_arrow):  # So TRL stores messages that differ in their keys.
                 from datasets import Features
 

@@ -27,17 +27,18 @@ _TARGETS = {
 }
 
 
+def changed_loss_options(args: GRPOConfig, *more: str) -> list[str]:
+    return [name for name in (*more, *_IGNORED) if getattr(args, name, None) != getattr(GRPOConfig, name, None)]
+
+
 def check_objective(args: GRPOConfig, choice: object, options: object, noise: object, targets: object) -> Estimator:
     loss = f"loss_type={args.loss_type!r}"
     if resolve_estimator(choice).name not in (DEFAULT_ESTIMATOR, _CENTRED.name) or options:
         raise ValueError(
             f"{loss} has its own target, {_TARGETS[args.loss_type]}. Remove `estimator` and `estimator_kwargs`."
         )
-    for option in _IGNORED:
-        if getattr(args, option, None) != getattr(GRPOConfig, option, None):
-            raise ValueError(
-                f"{loss} has no clipping, KL or entropy term, so `{option}` would have no effect. Remove it."
-            )
+    for option in changed_loss_options(args):
+        raise ValueError(f"{loss} has no clipping, KL or entropy term, so `{option}` would have no effect. Remove it.")
     if args.use_vllm and args.vllm_importance_sampling_correction:
         raise ValueError(f"{loss} has no importance weights. Set vllm_importance_sampling_correction=False.")
     if args.loss_type == "pacs":

@@ -1,0 +1,44 @@
+import json
+
+import pytest
+
+from tests.recipe.support import write_recipe
+from trl_multiadv import reward_log
+from trl_multiadv.recipe import run_recipe
+
+
+@pytest.fixture(scope="module")
+def recipe(tmp_path_factory, tiny_model):
+    """Beside it lie the untrained model's rollouts of all 22 prompts, the six held-out ones included."""
+    folder = tmp_path_factory.mktemp("recorded")
+    path = write_recipe(folder, tiny_model)
+    record = {"learning_rate": 0, "log_reward_text": True, "output_dir": folder / "dump", "max_steps": 1}
+    everything = {"eval_size": 0, "task_kwargs": {"size": 22}, "per_device_train_batch_size": 88}
+    run_recipe(path, record | everything, quiet=True)
+    rewards = [{"use": "own.py:vowels"}, {"name": "kept", "use": "stored", "column": "digits"}, {"use": "token_count"}]
+    keys = {"recorded_rollouts": "dump", "rewards": rewards, "max_steps": -1, "num_train_epochs": 1}
+    return write_recipe(folder, tiny_model, per_device_train_batch_size=32, **keys)
+
+
+def test_a_run_trains_on_an_earlier_one_without_its_held_out_prompts(recipe):
+    results = run_recipe(recipe, {"log_reward_text": True}, quiet=True)
+    assert results["steps"] == 2 and results["after"]["vowels"]["mean"] > 0 and results["after"]["kept"]["mean"] is None
+
+    folder = recipe.parent
+    recorded, trained = (
+        {json.dumps(group["prompt"]): group for group in reward_log.read_groups(folder / name)}
+        for name in ("dump", "run")
+    )
+    lines = map(json.loads, (folder / "run" / "held_out_after.jsonl").read_text().splitlines())
+    held_out = {json.dumps(line["row"]["prompt"]) for line in lines}
+    assert len(held_out) == 6 and recorded.keys() - trained.keys() == held_out
+    for prompt, group in trained.items():
+        assert group["rewards"]["kept"] == recorded[prompt]["rewards"]["digits"]
+        assert group["truncated"] == recorded[prompt]["truncated"]
+    assert (folder / "run" / "report.html").is_file()
+
+
+def test_the_dump_is_not_moved_aside_as_an_earlier_run(recipe):
+    with pytest.raises(ValueError, match="holds the recorded rollouts"):
+        run_recipe(recipe, {"output_dir": recipe.parent / "dump"})
+    assert not (recipe.parent / "dump" / "previous").exists()

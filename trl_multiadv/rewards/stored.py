@@ -1,0 +1,23 @@
+"""A reward that exists only as a column of recorded rollouts."""
+
+from collections.abc import Sized
+from functools import partial
+from typing import Any
+
+from ..validation import Text, checked
+from .base import Reward, Scores, make_reward
+
+# With recorded rollouts, rewards get under this name a function for each completion, from a column to its score.
+STORED_SCORES = "stored_scores"
+
+
+@checked
+def stored(column: Text) -> Reward:
+    """The scores in `column` of `recorded_rollouts`, and `None` for any new completion, such as a held-out one."""
+    reward = make_reward(column, partial(_look_up, column), reads_text=False)
+    reward.stored = (column,)
+    return reward
+
+
+def _look_up(column: str, /, completions: Sized, **batch: Any) -> Scores:
+    return [score(column) for score in batch[STORED_SCORES]] if STORED_SCORES in batch else [None] * len(completions)

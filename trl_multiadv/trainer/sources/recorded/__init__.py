@@ -1,0 +1,1 @@
+"""Completions from `recorded_rollouts`, in place of generated ones."""

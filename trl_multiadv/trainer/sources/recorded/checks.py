@@ -1,0 +1,101 @@
+"""What training on recorded rollouts refuses. None of it needs the model."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from datasets import Dataset
+from torch import nn
+from trl import GRPOConfig
+
+from .... import reward_log
+from ....data.recorded.dump import Dump, open_dump
+from ....data.recorded.layouts import find_files
+from ....names import suggest
+from ....rewards.base import columns_of, stored_in
+from ....rewards.inspection import RewardFunc, is_per_turn, name_of
+from ...objectives.checks import changed_loss_options
+from ...reward_guard import unique_names
+
+_NEED_SAMPLING = {
+    "reward_targets": "a target steers by the rewards of the model's own samples. Give weights instead",
+    "dynamic_sampling": "it samples new prompts. Remove it",
+    "task_shares": "shares, which a `mixture` also sets, choose the prompts to sample. Use `task_column` alone",
+    "use_vllm": "vLLM would have nothing to generate. Remove it",
+    "tools": "tools are called while the model samples. Remove them",
+    "environment_factory": "an environment answers while the model samples. Remove it",
+    "rollout_func": "it generates the completions. Remove it",
+}
+
+
+def refusal(what: str, why: str) -> ValueError:
+    return ValueError(f"recorded_rollouts generates nothing for training, so it cannot take {what}: {why}.")
+
+
+def refuse_sampling(given: Mapping[str, object]) -> None:
+    for option, why in _NEED_SAMPLING.items():
+        if given.get(option):
+            raise refusal(f"`{option}`", why)
+
+
+def check_config(args: GRPOConfig) -> None:
+    refuse_sampling(vars(args))
+    for option in changed_loss_options(args, "loss_type", "use_liger_kernel"):
+        if option != "beta":
+            raise ValueError(f"recorded_rollouts has a loss of its own, so `{option}` would have no effect. Remove it.")
+    if not args.beta > 0:
+        raise ValueError(f"With recorded_rollouts, `beta` must be above 0, not {args.beta}.")
+
+
+def check_recorded(
+    functions: Sequence[object], args: GRPOConfig | None, dataset: object, keywords: Mapping[str, object]
+) -> object:
+    """Check the dump, if there is one, against the trainer's arguments. Returns a dataset that TRL can start with."""
+    if args is None or not (path := getattr(args, "recorded_rollouts", None)):
+        return dataset
+    refuse_sampling(keywords)
+    if not isinstance(dataset, Dataset | None):
+        raise ValueError("recorded_rollouts looks prompts up in train_dataset, so that must be a Dataset, or left out.")
+    _refuse_overwriting(Path(path).expanduser(), Path(str(args.output_dir)).expanduser().resolve())
+    dump = open_dump(path)
+    plain = [each for each in functions if callable(each) and not isinstance(each, nn.Module)]
+    rewards = dict(zip(unique_names(list(map(name_of, plain))), plain, strict=True))
+    columns = () if dataset is None else dataset.column_names
+    for column, reader in lacking_columns(dump, rewards, getattr(args, "task_column", None)).items():
+        if column not in columns:
+            raise ValueError(
+                f"{reader} needs the column {column!r}, which {dump.name} does not have. Give a dataset with that "
+                f"column and the same prompts. {suggest(column, [*dump.columns, *columns])} "
+                f"A reward's stored scores are used if it is named: {', '.join(dump.score_names) or '(none)'}."
+            )
+    # From the first row's kind of prompt, TRL tells whether the end of a turn ends a completion.
+    blank = [{"role": "user", "content": ""}] if isinstance(dump.prompt(0), list) else None
+    return Dataset.from_dict({"prompt": [blank]}) if dataset is None else dataset
+
+
+def is_stored(dump: Dump, name: str, function: object) -> bool:
+    """Whether the dump's scores take the function's place. One that names its own columns is left to read them."""
+    return not stored_in(function) and dump.find_score(name) is not None
+
+
+def lacking_columns(dump: Dump, rewards: Mapping[str, RewardFunc], task_column: str | None) -> dict[str, str]:
+    """The columns that only a dataset can supply, each with who needs it."""
+    needed = {task_column: "task_column"} if task_column else {}
+    for name, function in rewards.items():
+        for column in stored_in(function):
+            if dump.find_score(column) is None:
+                raise ValueError(f"{dump.name} has no scores named {column!r}. {suggest(column, dump.score_names)}")
+        if is_per_turn(function):
+            raise refusal(f"the per-turn reward {name!r}", "a dump has no turns. Return one number a completion")
+        if not is_stored(dump, name, function) and not isinstance(function, nn.Module):
+            needed |= dict.fromkeys(columns_of(function), f"Reward {name!r}")
+    present: Collection[str] = {*dump.columns, "prompt"}
+    return {column: reader for column, reader in needed.items() if column not in present}
+
+
+def _refuse_overwriting(path: Path, output: Path) -> None:
+    for file in map(Path.resolve, find_files(path, with_text=True)):
+        if output == path.resolve() or file == output / reward_log.FILE_NAME or file.parent == output / "completions":
+            raise ValueError(
+                f"output_dir {output} holds the recorded rollouts, which this run's own logs would replace. "
+                "Choose another output_dir."
+            )

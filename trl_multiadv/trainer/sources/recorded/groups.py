@@ -1,0 +1,179 @@
+"""A dump's groups as this run sees them: which are trained on, and each one's rows, tokens and scores."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from statistics import fmean
+
+import numpy as np
+from torch import Tensor
+
+from ....data.held_out import question
+from ....data.prompts import Prompt
+from ....data.recorded.dump import Dump, Sample, Turn
+from ....rewards.stored import STORED_SCORES, stored
+from ....rewards.text import Turns
+from ....transcripts import transcript
+from ...adapter import TRL
+from ...reward_guard import guarded_rewards
+from ...row_tools import RowTools
+from ...tags import with_tags
+from .checks import is_stored, lacking_columns
+from .prompts import Row, RowIndex, Templates
+
+
+@dataclass(frozen=True)
+class Completion:
+    row: dict[str, object]
+    text: Turns
+    prompt_ids: list[int]
+    ids: list[int]  # All that was recorded, with the end token if it finished.
+    truncated: bool
+
+
+class Groups:
+    def __init__(self, trl: TRL, dump: Dump, task_column: str | None) -> None:
+        self._trl, self._dump, self._dataset, self._row_tools = trl, dump, trl.train_dataset, RowTools(trl)
+        self._has_template = bool(trl.chat_template or trl.tokenizer.chat_template)
+        self._templates = Templates(self._render) if self._has_template else None
+        self._index = self._index_of(self._dataset)
+        self._is_chat = self._index.is_chat
+        self._rewards = dict(zip(trl.reward_names, trl.reward_funcs, strict=True))
+        self._lacking = lacking_columns(dump, self._rewards, task_column)
+        self._held_out = np.zeros(len(dump.sizes), dtype=bool)
+        self._unmatched = np.zeros_like(self._held_out)
+        if self._lacking:
+            self._unmatched[:] = [self._index.find(*forms) is None for forms in self._all_prompts()]
+
+    def hold_out(self, rows: Iterable[Row]) -> None:
+        index = self._index_of(rows := list(rows))
+        self._is_chat = index.is_chat if self._is_chat is None else self._is_chat
+        # A held-out question may lie within a template that cannot be read back, or a bare one within a held-out
+        # prompt whose `prompt_template` has replaced the column.
+        column = self._dump.question_column
+        chats = [row.get("prompt") for row in rows if column in (None, "prompt")]
+        asked = {f" {question(prompt)} " for prompt in chats if isinstance(prompt, list)}
+        for group, (recorded, restored) in enumerate(self._all_prompts()):
+            text = f" {question(restored)} " if asked and isinstance(restored, str) else ""
+            within = bool(text) and any(text in each if column else each in text for each in asked)
+            self._held_out[group] |= within or index.find(recorded, restored) is not None
+
+    def choose(self) -> tuple[np.ndarray, list[str]]:
+        """The groups to train on, and why the others are left out."""
+        lacking = ", ".join(map(repr, self._lacking))
+        reasons = {
+            "have a held-out prompt": self._held_out,
+            "have one completion": self._dump.sizes == 1,
+            f"have a prompt that is not in the dataset, which alone has the column {lacking}": self._unmatched,
+        }
+        kept, notes = np.ones_like(self._held_out), []
+        for reason, applies in reasons.items():
+            if count := int(np.count_nonzero(applies & kept)):
+                notes.append(f"{count} of the {len(kept)} recorded groups {reason}, and are left out.")
+            kept &= ~applies
+        if not kept.any():
+            raise ValueError(f"{self._dump.name} leaves nothing to train on. {' '.join(notes)}")
+        return np.flatnonzero(kept), notes
+
+    def load(self, group: int) -> list[Completion]:
+        samples = list(self._dump.samples(group))
+        recorded = samples[0].prompt
+        prompt = self._restored(recorded)
+        found = self._index.find(recorded, prompt)
+        known: Row = {} if found is None else self._dataset[found]
+        shared = {name: cell for name, cell in known.items() if cell is not None}
+        if isinstance(recorded, list) or found is None:
+            shared["prompt"] = self._as_question(prompt)
+        empty = dict.fromkeys([*self._dump.columns, *self._dataset.column_names])
+        rows = [
+            {**empty, **sample.columns, **shared, STORED_SCORES: partial(self._stored, group, place)}
+            for place, sample in enumerate(samples)
+        ]
+        prompt_ids = self._prompt_ids(rows[0])
+        return [self._completion(row, sample, prompt_ids) for row, sample in zip(rows, samples, strict=True)]
+
+    def score(self, completions: Sequence[Completion]) -> Tensor:
+        """[completions, rewards]. Each rank scores its share."""
+        trl = self._trl
+        padded = [*completions, *completions[-1:] * (-len(completions) % trl.accelerator.num_processes)]
+        own = padded[trl.own_rows(len(padded))]
+        rows, ids = [each.row for each in own], [each.ids for each in own]
+        texts = with_tags(trl, [each.text for each in own], [each.prompt_ids for each in own], ids)
+        calculate = partial(trl.calculate_rewards, rows, [row["prompt"] for row in rows], texts, ids)
+        functions = trl.reward_funcs
+        trl.reward_funcs = [
+            stored(name) if is_stored(self._dump, name, function) else function
+            for name, function in zip(trl.reward_names, functions, strict=True)
+        ]
+        try:
+            rewards = guarded_rewards(trl, calculate, len(own), {})
+        finally:
+            trl.reward_funcs = functions
+        for name, values in trl.pending_metrics.items():
+            trl.metrics["train"][name].append(fmean(values))
+        trl.pending_metrics.clear()
+        trl.pending_columns.clear()
+        return rewards[: len(completions)].cpu()
+
+    def _stored(self, group: int, place: int, name: str) -> float | None:
+        if (column := self._dump.find_score(name)) is None:
+            raise ValueError(f"{self._dump.name} has no scores named {name!r}.")
+        return None if np.isnan(score := self._dump.score(column, group, place)) else score
+
+    def _completion(self, row: dict[str, object], sample: Sample, prompt_ids: list[int]) -> Completion:
+        trl, prompt = self._trl, row["prompt"]
+        text = self._written(prompt, sample.turn)
+        ids = trl.tokenizer.encode(text, add_special_tokens=False)
+        end = next((place for place, token in enumerate(ids) if token in trl.eos_token_ids), None)
+        # Where the dump does not say, a completion of just the length allowed was cut off.
+        truncated = len(ids) == trl.args.max_completion_length if sample.truncated is None else sample.truncated
+        if end is not None:
+            ids, truncated = ids[: end + 1], False
+        elif not truncated:
+            ids.append(trl.eos_token_ids[0] if isinstance(prompt, str) else self._end_of_turn)
+        turn = sample.turn
+        if end is not None and turn["content"] == text:
+            turn = turn | {"content": (text := trl.tokenizer.decode(ids[:-1]))}
+        return Completion(row, text if isinstance(prompt, str) else [turn], prompt_ids, ids, truncated)
+
+    @cached_property
+    def _end_of_turn(self) -> int:
+        """Of the tokens that stop generation, the one that the template puts after an answer."""
+        trl = self._trl
+        chat = trl.chat_text([{"role": "user", "content": "?"}, {"role": "assistant", "content": "ANSWER"}], False)
+        after = trl.tokenizer.encode(chat.rpartition("ANSWER")[2], add_special_tokens=False)
+        return next((token for token in after if token in trl.eos_token_ids), trl.eos_token_ids[0])
+
+    def _written(self, prompt: object, turn: Turn) -> str:
+        """TRL parses reasoning and tool calls out of the text. The template knows how this model writes them."""
+        if isinstance(prompt, list) and turn.keys() - {"role", "content"}:
+            asked, whole = self._trl.chat_text(prompt, True), self._trl.chat_text([*prompt, turn], False)
+            if whole.startswith(asked):
+                return whole.removeprefix(asked)
+        return transcript([turn])
+
+    def _prompt_ids(self, row: Row) -> list[int]:
+        self._row_tools.begin([dict(row)])
+        (ids,), _, _ = self._row_tools.tokenize([row["prompt"]])
+        return ids[1:] if ids[:2] == [self._trl.tokenizer.bos_token_id] * 2 else ids  # The text had its own.
+
+    def _render(self, row: Row) -> list[str]:
+        ids = self._prompt_ids(row)
+        return [self._trl.tokenizer.decode(ids, skip_special_tokens=skip) for skip in (False, True)]
+
+    def _restored(self, prompt: Prompt) -> Prompt:
+        return self._templates.messages(prompt) if self._templates and isinstance(prompt, str) else prompt
+
+    def _as_question(self, prompt: Prompt) -> Prompt:
+        """As in TRL, text in a column named `prompt` is sent as it is, unless the run's own prompts are messages."""
+        column = self._dump.question_column
+        is_chat = self._has_template and column != "prompt" if self._is_chat is None else self._is_chat
+        return [{"role": "user", "content": prompt}] if column and is_chat and isinstance(prompt, str) else prompt
+
+    def _all_prompts(self) -> Iterable[tuple[Prompt, Prompt]]:
+        for group in range(len(self._held_out)):
+            yield (prompt := self._dump.prompt(group)), self._restored(prompt)
+
+    def _index_of(self, rows: Iterable[Mapping[str, object]]) -> RowIndex:
+        templated = isinstance(self._dump.prompt(0), str) and not self._dump.question_column
+        return RowIndex(rows, self._dump.question_column, self._render if templated else None)
