@@ -1,5 +1,5 @@
 # The quickstart's task, learnt from the untrained model's own samples, with nothing generated for training:
-#   trl-multiadv train --config quickstart --learning_rate 0 --log_reward_text --output_dir runs/untrained
+#   trl-multiadv train --config quickstart --learning_rate 0 --eval_size 0 --log_reward_text --output_dir runs/untrained
 #   trl-multiadv train --config recorded
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 use_peft: true

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from tests import dumps
+from tests.estimators.rows import SIGNED
 from trl_multiadv import explain_advantages, reward_log
 from trl_multiadv.analysis.replay import blocks
 from trl_multiadv.cli import main
@@ -17,7 +18,7 @@ from trl_multiadv.estimators.diagnostics import diagnose
 from trl_multiadv.estimators.explain import concatenate
 from trl_multiadv.estimators.registry import ESTIMATORS
 
-WITHIN_GROUP = ("reward_sum", "advantage_sum", "dvao", "rloo", "dr_grpo")
+WITHIN_GROUP = ("reward_sum", "advantage_sum", "dvao", "rloo", "dr_grpo", "maxrl")
 CSV = "group,correct,length\na,1,12.5\na,0,1040.25\na,0,-3.5\nb,1,1.125\nb,1,\nc,0,7\nc,1,8.75\n"
 SEMICOLONS = CSV.replace(",", ";").replace(".", ",")
 
@@ -206,6 +207,21 @@ def test_one_huge_group_among_many_small_ones_is_not_padded(replay):
     assert (sorted(lopsided["estimators"]), lopsided["estimators"]) == (sorted(WITHIN_GROUP), apart["estimators"])
 
 
+def test_an_estimator_that_cannot_take_the_rewards_does_not_stop_the_rest(replay, monkeypatch):
+    monkeypatch.setattr(blocks, "_CELLS_PER_BLOCK", 1)
+    text = as_csv([[[(0, 1), (1, 1)]], [[(0, 1), (1, -3)]]])
+    report = replay(text)
+    assert "reward 'y' is -3" in replay.err
+    assert report == replay(text, "--estimators", *SIGNED)
+    assert "reward 'y' is -3" in replay(text, "--estimators", "maxrl")
+
+
+def test_groups_of_one_can_be_replayed_by_an_estimator_that_needs_no_group(replay):
+    report = replay("group,x,y\na,0,0\nb,1,3\n", "--estimators", "gdpo", "reinforce_plus_plus")
+    assert list(report["estimators"]) == ["reinforce_plus_plus"]
+    assert report["estimators"]["reinforce_plus_plus"]["rewards"]["y"]["share"] == 0.75
+
+
 def test_a_custom_estimator_sees_one_batch_at_a_time(replay, tmp_path):
     (tmp_path / "mine.py").write_text("def centre(r, w):\n    return w * (r - r.nanmean(1, keepdim=True))\n")
     mine = f"{tmp_path}/mine.py:centre"
@@ -266,7 +282,7 @@ def test_tables_show_names_as_text_and_import_neither_trl_nor_transformers(tmp_p
     command = [sys.executable, "-c", script, "replay", tmp_path / "a.csv"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert r"[red]x\x1b[2J" in printed and "\x1b" not in printed
-    assert all(name in printed for name in ESTIMATORS)
+    assert all(name in printed for name in SIGNED)
 
 
 def test_tables_from_a_real_run_of_stock_trl(replay, tmp_path, tiny_model, capsys):

@@ -96,15 +96,18 @@ def _print_tables(report: dict[str, Any]) -> None:
             for name, each in estimators.items()
         ],
     )
-    if len(names := list(estimators)) > 1:
-        # A triangle with numbered columns keeps eight estimators within 80 characters.
+    # A triangle with numbered columns, as many at a time as fit in 80 characters.
+    names = list(estimators)
+    width = max(1, (75 - max(map(len, names))) // 8)
+    for start in range(0, len(names) - 1, width):
+        columns = range(start, min(start + width, len(names) - 1))
         rows = [
             [f"({index + 1}) {name}"]
-            + [_percent(each["sign_disagreement"][other]) for other in names[:index]]
-            + [""] * (len(names) - 1 - index)
+            + [_percent(each["sign_disagreement"][names[other]]) if other < index else "" for other in columns]
             for index, (name, each) in enumerate(estimators.items())
+            if index >= start
         ]
-        headers = ["estimator", *(f"({number})" for number in range(1, len(names)))]
+        headers = ["estimator", *(f"({other + 1})" for other in columns)]
         print_table("Completions that one estimator pushes up and the other down", headers, rows)
 
 

@@ -13,6 +13,7 @@ from trl_multiadv.analysis.replay.blocks import Block, blocks, is_lopsided
 from trl_multiadv.analysis.replay.recorded import Recorded
 from trl_multiadv.estimators.diagnostics import Tally, signs
 from trl_multiadv.estimators.explain import explain
+from trl_multiadv.estimators.maxrl import NegativeTotalError
 from trl_multiadv.estimators.registry import ESTIMATORS, Estimator, resolve_estimator
 
 FORMAT_VERSION = 1
@@ -38,16 +39,28 @@ def replay(
     }
     mean_weights = table.mean(0)
 
-    if is_lopsided(recorded):
-        skipped = [name for name, each in estimators.items() if each.method.batch_wide]
-        estimators = {name: each for name, each in estimators.items() if name not in skipped}
-        problem = (
-            f"One group has {recorded.group_sizes.max()} completions, far more than the others of its batch, which is "
-            f"too uneven for {', '.join(skipped)}. Check the groups, or give that one a step of its own."
-        )
+    def leave_out(names: Sequence[str], problem: str) -> None:
+        for name in names:
+            del estimators[name]
         if not estimators:
             raise ValueError(problem)
-        notes += [problem] if skipped else []
+        notes.extend([problem] if names else [])
+
+    if recorded.group_sizes.max() == 1:
+        # Unless one is asked for that needs none, the likelier cause is a wrong column of groups.
+        able = [name for name, method in ESTIMATORS.items() if method.groupless]
+        leave_out(
+            [name for name, each in estimators.items() if not (choices and each.method.groupless)],
+            "Here every group has one completion, so nothing can be compared within a group. Check the groups, or "
+            f"give --estimators {' '.join(able)}.",
+        )
+    if is_lopsided(recorded):
+        skipped = [name for name, each in estimators.items() if each.method.batch_wide]
+        leave_out(
+            skipped,
+            f"One group has {recorded.group_sizes.max()} completions, far more than the others of its batch, which is "
+            f"too uneven for {', '.join(skipped)}. Check the groups, or give that one a step of its own.",
+        )
         table = table.repeat(recorded.batch_sizes, axis=0)
         recorded = replace(recorded, batch_sizes=np.ones_like(recorded.group_sizes))
 
@@ -57,13 +70,18 @@ def replay(
     for block in blocks(recorded, table):
         rewards.add_rewards(block.rewards, block.real)
         directions = {}
-        for name, estimator in estimators.items():
-            advantages, contributions = _run(estimator, block)
+        for name, estimator in list(estimators.items()):
+            try:
+                advantages, contributions = _run(estimator, block, recorded.names)
+            except NegativeTotalError as error:
+                leave_out([name], str(error))
+                del tallies[name]
+                continue
             tallies[name].add_advantages(advantages, contributions, block.real)
             directions[name] = signs(advantages).to(torch.int8).numpy()
             # GDPO's paper counts patterns before the batch step, which only rescales.
-            if estimator.method.whitens:
-                advantages, _ = _run(resolve_estimator("advantage_sum"), block)
+            if estimator.method.rescales:
+                advantages, _ = _run(resolve_estimator(estimator.method.rescales), block, recorded.names)
             patterns[name].append(_patterns(advantages.numpy(), block.real.numpy()))
         for first, second in combinations(estimators, 2):
             opposite[first][second] += int(np.count_nonzero(directions[first] * directions[second] < 0))
@@ -88,7 +106,7 @@ def replay(
                 "sign_disagreement": {
                     other: _rounded(count / counts["completions"])
                     for other, count in opposite[name].items()
-                    if other != name
+                    if other != name and other in estimators
                 },
             }
             for name, tally in tallies.items()
@@ -97,10 +115,10 @@ def replay(
     return report, notes
 
 
-def _run(estimator: Estimator, block: Block) -> tuple[Tensor, Tensor]:
+def _run(estimator: Estimator, block: Block, names: Sequence[str]) -> tuple[Tensor, Tensor]:
     """Advantages and contributions. The latter are 0 for a custom estimator that gives none."""
     if estimator.built_in:
-        result = explain(block.rewards, estimator, block.weights)
+        result = explain(block.rewards, estimator, block.weights, names=names)
         assert result.contributions is not None
         return result.advantages, result.contributions
     # A custom estimator takes one batch at a time, and must not see the padding of other batches.

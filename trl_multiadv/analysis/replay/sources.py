@@ -21,8 +21,6 @@ def read_source(path: Path, rewards: Sequence[str] | None = None) -> Recorded:
         raise ValueError(f"{path}: reward {recorded.names[column]!r} is infinite for completion {row + 1}.")
     if np.isnan(recorded.values).all():
         raise ValueError(f"{path}: every reward is missing.")
-    if recorded.group_sizes.max() == 1:
-        raise ValueError(f"{path}: every group has one completion, so nothing can be compared within a group.")
     return recorded
 
 
