@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from .decoding import Decoder
+from .decoding import decoder_for
 from .linears import lean_linears
 from .logprobs import Plain, packed_logprobs
 from .support import Unsupported
@@ -68,8 +68,7 @@ def check_scoring(plain: Plain, model: PreTrainedModel, ids: Tensor, mask: Tenso
 
 def check_decoding(model: PreTrainedModel, ids: Tensor, mask: Tensor, mixed: bool) -> None:
     ids, mask = _rows(ids, mask)
-    with lean_linears(model, decoding=True):
-        decoder = Decoder(model, ids, mask)
+    with lean_linears(model, decoding=True), decoder_for(model, ids, mask, DECODING_STEPS, fuse=True) as decoder:
         steps = [decoder.logits]
         for _ in range(DECODING_STEPS):
             # Row n takes its n-th likeliest token, so rows that share a prompt part ways.

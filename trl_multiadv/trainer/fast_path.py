@@ -13,8 +13,9 @@ from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList,
 
 from ..fast.attention import inspect_attention, install
 from ..fast.decoding import decode
+from ..fast.head import check_head, with_lean_head
 from ..fast.linears import lean_linears, replaced
-from ..fast.logprobs import LogProbs, is_packable, packed_logprobs
+from ..fast.logprobs import LogProbs, Plain, is_packable, packed_logprobs
 from ..fast.self_check import check_decoding, check_scoring, failure_of
 from ..fast.support import Unsupported, generation_obstacle, model_obstacle, transformer_of
 from .adapter import TRL
@@ -108,13 +109,15 @@ class FastPath:
         compute_entropy: bool = False,
         **options: Any,
     ) -> LogProbs:
-        plain = partial(self._trl.plain_logprobs, model)
+        plain: Plain = partial(self._trl.plain_logprobs, model)
         if not self.can_pack(ids, mask, width, options):
             return plain(ids, mask, width, batch_size=batch_size, compute_entropy=compute_entropy, **options)
         transformer = transformer_of(self._trl.unwrap(model))
+        size, support = batch_size or len(ids), options.get("sampling_mask")
         if model is self._trl.ref_model:
             install(transformer)
-        size, support = batch_size or len(ids), options.get("sampling_mask")
+        elif support is None and self._head_can_be_lean:
+            plain = with_lean_head(plain, transformer, self._trl.temperature)
         chunks = []
         for start in range(0, len(ids), size):
             rows = slice(start, start + size)
@@ -198,6 +201,17 @@ class FastPath:
         # FSDP gathers the embeddings when the outermost module is called, which may be PEFT's.
         inspection = partial(inspect_attention, cast(PreTrainedModel, model))
         return self._holds("sharing prompts", noise or model_obstacle(model) or failure_of(inspection, model))
+
+    @cached_property
+    def _head_can_be_lean(self) -> bool:
+        """Most heads cannot, and TRL's own is then no loss to report."""
+        trl = self._trl
+        # The lean head's entropy has no gradient.
+        if self.sharded or trl.accelerator.mixed_precision != "no" or trl.entropy_bonus_enabled:
+            return False
+        model = trl.unwrap(trl.model)
+        check = partial(check_head, partial(trl.plain_logprobs, model), transformer_of(model), trl.temperature)
+        return failure_of(check, model) is None
 
     def _holds(self, part: str, obstacle: str | None) -> bool:
         """Whether there is no obstacle. All ranks meet the same one, so only the first reports it."""

@@ -40,7 +40,8 @@ class Skipping:
                 # One token lets this rank take part in gathering weights and reducing gradients.
                 logps, _, _ = fast.score(model, ids[:1, -2:], torch.ones_like(mask[:1, -2:]), 1)
                 return (logps * 0).expand(2, len(ids), width)
-            own = {name: value[rows] if isinstance(value, Tensor) else value for name, value in options.items()}
+            own: dict[str, Any] = options.copy()
+            own |= {name: value[rows] for name, value in options.items() if isinstance(value, Tensor)}
             logps, entropies, _ = fast.score(model, ids[rows], mask[rows], width, **own)
             assert entropies is not None
             scores = logps.new_zeros(2, len(ids), width)

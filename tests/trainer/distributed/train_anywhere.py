@@ -16,6 +16,10 @@ def shard_on_cpus():
         transformers.training_args.is_torch_bf16_gpu_available = lambda: True
         PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_GPU)
         PartialState.set_device = lambda self: setattr(self, "device", torch.device("cpu"))
+        if os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true":
+            import deepspeed.comm.torch
+
+            deepspeed.comm.torch.build_shm_op = lambda: None  # It serves inference, and takes minutes to compile.
 
 
 if __name__ == "__main__":
