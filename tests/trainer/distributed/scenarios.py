@@ -6,9 +6,9 @@ from pathlib import Path
 
 import torch
 
+from tests.estimators.rows import KINDS
 from tests.trainer.agents import SCRIPT, agent
 from tests.trainer.helpers import Recorder, low, make_trainer, prompts, rare, sometimes, trained, weights_of, wide
-from trl_multiadv.estimators.registry import ESTIMATORS
 
 REWARDS, WEIGHTS = (low, wide, sometimes), [1.0, 0.25, 2.0]
 # Each rank holds 6 of 12 completions, so the middle group of three is split. Evaluation pads 4 prompts to 6.
@@ -96,7 +96,7 @@ if __name__ == "__main__":
     model, root, rank = sys.argv[1], Path(sys.argv[2]), int(os.environ["RANK"])
     dynamic = {"dynamic_sampling": True, "dynamic_sampling_reward": "rare", "reward_schedules": CURRICULUM}
     scenarios = {
-        **{name: (estimator, {"name": name}) for name in ESTIMATORS},
+        **{name: (estimator, {"name": name}) for name in KINDS},
         **{kind: (failure, {"kind": kind}) for kind in ("raise", "inf", "short")},
         **{name: (objective, {"loss_type": name}) for name in ("pacs", "rover")},
         "streamed": (streamed_evaluation, {}),

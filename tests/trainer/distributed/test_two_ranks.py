@@ -2,12 +2,12 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from tests.estimators.rows import KINDS
 from tests.trainer.agents import assert_follows_the_loop
 from tests.trainer.distributed.launching import finish, start
 from tests.trainer.distributed.scenarios import REWARDS, WEIGHTS
 from tests.trainer.helpers import completions_in, low, rare, reward_matrix
 from trl_multiadv import compute_advantages
-from trl_multiadv.estimators.registry import ESTIMATORS
 from trl_multiadv.reward_log import read_groups
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("two-ranks")]
@@ -38,7 +38,7 @@ def rows(batches):
     return sorted(pair for batch in pairs for pair in batch)
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", KINDS)
 def test_each_rank_trains_on_its_slice_of_the_whole_batch(ranks, name):
     assert [result["world"] for result in ranks[name]] == [(2, "MULTI_CPU")] * 2
     batches = list(whole_batches(ranks[name]))
@@ -50,7 +50,7 @@ def test_each_rank_trains_on_its_slice_of_the_whole_batch(ranks, name):
         assert rows(result["micro_batches"][:6]) == rows(result["batches"][:1] * 2)
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", KINDS)
 def test_evaluation_leaves_out_its_padding(ranks, name):
     (first, first_advantages), (last, last_advantages) = whole_batches(ranks[name], "eval_batches")
     rewards = reward_matrix(REWARDS, first + last[:4])
