@@ -1,4 +1,5 @@
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -22,6 +23,7 @@ from tests.fast.setups import (
 from tests.trainer.agents import SCRIPT, agent, length
 from tests.trainer.test_vllm import engines  # noqa: F401
 from trl_multiadv import MultiAdvTrainer
+from trl_multiadv.trainer import fast_path
 
 LOSSES = ["grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo"]
 SKIPPED = "fast_path/frac_rows_skipped"
@@ -79,6 +81,19 @@ def test_settings_keep_trls_gradient(tmp_path, caplog, options):
     assert_same_training(stock, fast)
     assert fallbacks(caplog) == []
     assert sum(fast.tokens) < sum(stock.tokens)
+
+
+@pytest.mark.parametrize(
+    ("options", "lean"),
+    [({"temperature": 0.6}, True), ({"kind": "gemma2"}, False), ({"entropy_coef": 0.5}, False)],
+    ids=["temperature", "capped logits", "entropy bonus"],
+)
+def test_a_frozen_head_is_lean_only_where_that_keeps_trls_gradient(tmp_path, caplog, monkeypatch, options, lean):
+    monkeypatch.setattr(fast_path, "with_lean_head", spy := Mock(wraps=fast_path.with_lean_head))
+    stock, fast = train_both(tmp_path, lora={}, **options)
+    assert_same_training(stock, fast)
+    assert_same_metrics(stock, fast)
+    assert (spy.called, fallbacks(caplog)) == (lean, [])
 
 
 def test_each_prompt_is_computed_once_per_step(tmp_path):

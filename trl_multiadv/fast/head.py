@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
-from .logprobs import LogProbs, Plain
+from .logprobs import LogProbs, Plain, packed_logprobs
 from .support import Unsupported
 
 TOKENS = 256  # Whose logits are held at a time.
@@ -24,9 +24,9 @@ def check_head(plain: Plain, model: PreTrainedModel, temperature: float) -> None
     def magnify(module: nn.Module, args: object, output: BaseModelOutput) -> None:
         output["last_hidden_state"] = output["last_hidden_state"] * 100  # So that a cap on the logits shows.
 
-    ids = torch.arange(4)[None]
+    ids, heads = torch.arange(4)[None], (with_lean_head(plain, model, temperature), plain)
     with model.base_model.register_forward_hook(magnify):
-        ours, theirs = (f(ids, ids >= 0, 3)[0] for f in (with_lean_head(plain, model, temperature), plain))
+        ours, theirs = (packed_logprobs(each, model, ids, ids >= 0, 3)[0] for each in heads)
     if not (ours - theirs).norm() <= 1e-4 * theirs.norm():
         raise Unsupported("the model scales or caps its logits")
 
