@@ -7,10 +7,10 @@ import transformers
 
 from tests.tiny import tiny_tokenizer
 
-from .workloads import SMALL
+from .workloads import QWEN, SMALL
 
 _SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
-SHAPES = {SMALL: (64, 128, 2, 4, 512), "qwen2.5-0.5b-shape": (896, 4864, 24, 14, 151_936)}
+SHAPES = {SMALL: (64, 128, 2, 4, 512), QWEN: (896, 4864, 24, 14, 151_936)}
 
 
 def training_dtype() -> torch.dtype:

@@ -41,10 +41,12 @@ def _serve(pipe: Connection) -> None:
 
 
 class Workers(contextlib.AbstractContextManager):
-    """A process for each side, started when it is first needed. After `close`, new ones are."""
+    """A process for each side, started when it is first needed. After `close` or a failure, new ones are.
+
+    A deadline is on the clock of `time.monotonic`.
+    """
 
     def __init__(self) -> None:
-        self.deadline: float | None = None  # On the clock of `time.monotonic`.
         self._running: dict[str, tuple[Any, Connection]] = {}
 
     def __exit__(self, *_: object) -> None:
@@ -59,25 +61,27 @@ class Workers(contextlib.AbstractContextManager):
             process.kill()
             process.join()
 
-    def call(self, task: str, *arguments: object) -> Any:
+    def call(self, task: str, *arguments: object, deadline: float | None = None) -> Any:
         """The result of `module:function`, called with a pipe and the arguments."""
         self._send("fast", (task, *arguments))
-        return self._receive("fast")
+        return self._receive("fast", deadline)
 
-    def measure(self, name: str, workload: Workload, settings: Settings) -> dict[str, Any]:
+    def measure(
+        self, name: str, workload: Workload, settings: Settings, deadline: float | None = None
+    ) -> dict[str, Any]:
         result: dict[str, Any] = {side: [] for side in SIDES}
         for side in SIDES:
             self._send(side, ("benchmarks.timing.steps:take_steps", side, workload, settings))
         for side in SIDES:
-            result["setup"] = self._receive(side)
+            result["setup"] = self._receive(side, deadline)
         for repeat in range(settings.repeats + 1):
             for side in SIDES if repeat % 2 else reversed(SIDES):
                 self._send(side, "step")
-                step = self._receive(side)
+                step = self._receive(side, deadline)
                 print(f"{name}, {side}, step {repeat or 'to warm up'}: {step['total']:.1f} s", file=sys.stderr)
                 if repeat:
                     result[side].append(step)
-        result["fallbacks"] = [reason for side in SIDES for reason in self._receive(side)]
+        result["fallbacks"] = [reason for side in SIDES for reason in self._receive(side, deadline)]
         return result
 
     def _send(self, side: str, message: object) -> None:
@@ -91,10 +95,10 @@ class Workers(contextlib.AbstractContextManager):
         with contextlib.suppress(ConnectionError):  # Receiving says what became of the process.
             self._running[side][1].send(message)
 
-    def _receive(self, side: str) -> Any:
+    def _receive(self, side: str, deadline: float | None) -> Any:
         process, pipe = self._running[side]
         try:
-            in_time = pipe.poll(self.deadline and max(self.deadline - time.monotonic(), 0))
+            in_time = pipe.poll(deadline and max(deadline - time.monotonic(), 0))
             answer = pipe.recv() if in_time else Failed("It ran out of time.")
         except (EOFError, ConnectionError):
             process.join()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 FILES = {"gsm8k": "gsm8k/train.jsonl", "toolrl": "toolrl/test.parquet"}
-SMALL = "small"  # The name of a model in `models.SHAPES`.
+SMALL, QWEN = "small", "qwen2.5-0.5b-shape"  # The models of `models.SHAPES`.
 BRIEF = 4  # Tokens in the prompts and completions of a brief warm-up.
 
 
