@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from transformers import PrinterCallback
 from trl import GRPOTrainer
 
 from benchmarks.timing import memory
@@ -69,5 +70,6 @@ def _gradient(cls: type, shape: str, dtype: torch.dtype) -> tuple[torch.Tensor, 
         trainer = build_trainer(cls, Path(folder), random_model(shape, dtype), {"r": 16}, prompts, **options)
         for weight in trainer.model.parameters():  # PEFT rounds a new adapter to its model's precision.
             weight.data.copy_(weight.data.bfloat16())
+        trainer.remove_callback(PrinterCallback)
         script_completions(trainer).train()
     return trainer.gradients.steps[0].cpu(), fallbacks(trainer)

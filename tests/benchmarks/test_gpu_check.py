@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 
 from benchmarks.gpu_check import marked_tests
-from benchmarks.gpu_check.gradient import judge
+from benchmarks.gpu_check.gradient import check_gradient, judge
 from benchmarks.gpu_check.record import ROOT, Record, anonymous
 from benchmarks.timing.workers import Workers
-from benchmarks.timing.workloads import WORKLOADS
+from benchmarks.timing.workloads import SMALL, WORKLOADS
+from trl_multiadv.fast.packing import Packing
 
 TASKS = """
 import os, time
@@ -110,6 +112,19 @@ def test_each_marked_test_is_reported(tmp_path, monkeypatch):
 )
 def test_the_gradients_tolerance_is_twice_trls_own_error(errors, expected):
     assert [failure.rsplit(",", 1)[0] for failure in judge(*errors)["failures"]] == expected
+
+
+@pytest.mark.slow
+def test_a_fault_that_only_the_backward_pass_shows_fails_in_both_precisions(monkeypatch):
+    attend = Packing.attend
+
+    def without_the_first_prompts_gradient(self, query, key, value, kernel):
+        value = torch.cat([value[:, :, :100].detach(), value[:, :, 100:]], dim=2)
+        return attend(self, query, key, value, kernel)
+
+    monkeypatch.setattr(Packing, "attend", without_the_first_prompts_gradient)
+    result = check_gradient(None, SMALL)
+    assert [failure.split(",")[0] for failure in result["failures"]] == ["In float32", "In bfloat16"], result
 
 
 @pytest.mark.parametrize(

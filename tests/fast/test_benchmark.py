@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import speed
+
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "speed.py"
 
 
@@ -16,6 +18,25 @@ def test_missing_data_is_named_before_anything_loads(tmp_path):
     result = run("--workloads", "gsm8k", "--data", tmp_path)
     assert result.returncode == 2
     assert "gsm8k/train.jsonl" in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "name", "expected"),
+    [
+        ("", "gsm8k", (1, 48, None, 8)),
+        ("", "toolrl", (1, 48, 4, 8)),
+        ("", "short", (1, 192, None, 8)),
+        ("", "long", (1, 1000, 2, 8)),
+        ("--groups 3 --new-tokens 5 --trl-rows 8", "toolrl", (3, 5, 8, 8)),
+        ("--new-tokens 5 --long-tokens 6 --trl-rows 1 --fast-rows 2", "long", (1, 1000, 1, 2)),
+        ("--long-tokens 6 --trl-rows 1 --fast-rows 2", "short", (1, 6, None, 8)),
+        ("--groups 3 --new-tokens 5 --long-tokens 6 --trl-rows 1", "wide", (2, 200, None, 64)),
+    ],
+)
+def test_a_flag_changes_only_the_workloads_that_it_names(monkeypatch, flags, name, expected):
+    monkeypatch.setattr(sys, "argv", ["speed.py", "--workloads", "shapes", *flags.split()])
+    workload = speed.sized(name, speed.parse_arguments())
+    assert (len(workload.prompts), max(workload.completions), workload.trl_rows, workload.rows) == expected
 
 
 @pytest.mark.slow
