@@ -6,7 +6,7 @@ DEEPSPEED := deepspeed einops hjson msgpack ninja py-cpuinfo
 PARALLEL := --numprocesses 2 --dist loadgroup
 TRAINER_TESTS := -m "not slow" tests/trainer tests/fast tests/weights
 
-.PHONY: demo test lint test-long test-slow test-oldest-trl test-trl
+.PHONY: demo test lint test-long test-slow test-oldest-trl test-trl gpu-check
 
 .venv/installed: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
@@ -24,6 +24,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest --quiet -m lint tests/test_typing.py
+
+# Writes runs/gpu-check.json.
+gpu-check: .venv/installed
+	$(BIN)/python -m benchmarks.gpu_check
 
 # What CI runs besides: the tests marked `long`, and one slow one, FSDP2 on two ranks.
 test-long: .venv/installed
