@@ -5,6 +5,7 @@ import pytest
 from tests.recipe.support import write_recipe
 from trl_multiadv import reward_log
 from trl_multiadv.recipe import run_recipe
+from trl_multiadv.recipe.check import check_recipe
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,15 @@ def test_a_run_trains_on_an_earlier_one_without_its_held_out_prompts(recipe):
     for prompt, group in trained.items():
         assert group["rewards"]["kept"] == recorded[prompt]["rewards"]["digits"]
         assert group["truncated"] == recorded[prompt]["truncated"]
-    assert (folder / "run" / "report.html").is_file()
+    assert "these curves describe the dump" in (folder / "run" / "report.html").read_text()
+
+
+def test_check_judges_the_recorded_completions(recipe):
+    report = check_recipe(recipe, {"max_completion_length": 7})
+    assert (report["sample"]["prompts"], report["sample"]["generations"]) == (16, 4)
+    assert report["rewards"]["kept"]["groups"]["vary"] > 0
+    assert [problem for problem in report["problems"] if problem["reward"]] == []
+    assert "6 of the 22 recorded groups have a held-out prompt" in str(report["notes"])
 
 
 def test_the_dump_is_not_moved_aside_as_an_earlier_run(recipe):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -25,20 +26,28 @@ _HELD_OUT_SPLITS = ("test", "validation", "val", "valid", "dev", "eval")
 
 
 def load_splits(
-    arguments: DataArguments, *, required_columns: Mapping[str, str], base: Path | None = None, whole_rows: bool = False
+    arguments: DataArguments,
+    *,
+    required_columns: Mapping[str, str],
+    base: Path | None = None,
+    whole_rows: bool = False,
+    rows: Table | None = None,
 ) -> tuple[Dataset, Dataset | None]:
     """The training rows and the held-out rows, if there are any, each with a `prompt` column as TRL takes it.
 
     `required_columns` maps each column that a reward reads to that reward's name. A relative path is sought in the
     working folder, then in `base`. No seed has a say in which rows are held out. With `whole_rows`, rows with one
-    prompt are different questions if any other column differs.
+    prompt are different questions if any other column differs. `rows` take the place of `dataset_name`.
     """
+    if rows is not None:
+        arguments = replace(arguments, dataset_name=rows.name)
     if not arguments.dataset_name:
         raise ValueError("Set dataset_name to a file, a folder, a hub id, or a built-in task such as task:arithmetic.")
     from_task = arguments.dataset_name.startswith(tasks.PREFIX)
     if arguments.task_kwargs and not from_task and not (arguments.eval_dataset_name or "").startswith(tasks.PREFIX):
         logger.warning("task_kwargs has no effect, since %s is not a built-in task.", arguments.dataset_name)
-    splits = _open(arguments.dataset_name, arguments.dataset_config, arguments, base)
+    name, config = arguments.dataset_name, arguments.dataset_config
+    splits = _open(name, config, arguments, base) if rows is None else {WHOLE: lambda: rows}
     wanted = arguments.dataset_train_split
     wanted = next(iter(splits)) if wanted == "train" and len(splits) == 1 else wanted
     train = splits.pop(_named_split(splits, wanted, "dataset_train_split", arguments.dataset_name))()

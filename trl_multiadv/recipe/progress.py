@@ -50,6 +50,8 @@ class Progress(TrainerCallback):
             figures = [self._figure(name, logs) for name in self.names if f"rewards/{name}/mean" in logs]
             if "completions/mean_length" in logs and "tokens" not in self.names:
                 figures.append(f"tokens {logs['completions/mean_length']:.2f}")
+            if figures and args.recorded_rollouts and "loss" in logs:  # The rewards are the dump's, and will not rise.
+                figures.append(f"loss {logs['loss']:.3f}")
             if figures:
                 say(f"{kind} {state.global_step:>{len(str(state.max_steps))}}/{state.max_steps}  {'  '.join(figures)}")
 

@@ -28,6 +28,7 @@ class ModelCard:
     def _section(self) -> str:
         trl, setup = self._trl, self._setup
         method = f"{trl.loss_type} loss" if trl.loss_type in OBJECTIVES else f"{setup.estimator.name} estimator"
+        method += " on recorded rollouts" if setup.options.recorded_rollouts else ""
         weights, targets = [], []
         for column, (name, weight) in enumerate(zip(setup.names, trl.reward_weights.tolist(), strict=True)):
             target, mean = setup.targets.get(column), self._held_out("after", name).get("mean")

@@ -22,6 +22,7 @@ from ..evaluate import NO_TRAINING
 from ..hardware import is_sharded
 from ..loading import Recipe, build_recipe, read_settings
 from ..progress import library_bars, say
+from ..recorded import check_dump
 from .answer_problems import judge_answers
 from .findings import Finding
 from .probes import KINDS, Probed, columns_read, direction, probe_task, task_of, weight_of
@@ -47,6 +48,7 @@ def check_recipe(
             raise ValueError("`check` runs in one process. Run it without a launcher.")
         splits = recipe.load_data()
         given = None if reference_column is None else _find_column(splits[0], reference_column)
+        check_dump(recipe, splits)
         recipe.check_model()
 
         watched = {each.name: Watched(each.name, each.func, runner) for each in recipe.rewards if callable(each.func)}
@@ -57,14 +59,21 @@ def check_recipe(
 
         generations = max(recipe.args.num_generations, 2)
         to_probe, to_sample = _choose_rows(recipe, splits[0], COMPLETIONS // generations)
+        if recorded := trainer._pipeline.recorded:
+            recorded.hold_out(*filter(None, splits[1:]))
+            say(f"Reading from {recorded.describe()}.")
+            rows, scored = recorded.sample(COMPLETIONS)
+            to_probe, generations = {None: rows}, scored.rewards.size(1)
         task_column = recipe.mixture.column if recipe.mixture else None
         read = {
             task: {each.name: columns_read(bench, each, rows, task_column) for each in _rewards_of(recipe, task)}
             for task, rows in to_probe.items()
         }
-        say(f"Sampling {generations} completions for each of {len(to_sample)} training prompts.")
-        scored = trainer._score_held_out(to_sample, num_generations=generations, seed=recipe.args.seed)
-        sample = Sample(list(to_sample), scored, recipe.setup, [weight_of(recipe, name) for name in scored.names])
+        if not recorded:
+            say(f"Sampling {generations} completions for each of {len(to_sample)} training prompts.")
+            rows = list(to_sample)
+            scored = trainer._score_held_out(to_sample, num_generations=generations, seed=recipe.args.seed)
+        sample = Sample(rows, scored, recipe.setup, [weight_of(recipe, name) for name in scored.names])
         seconds = bench.seconds
 
         say("Scoring the references and junk.")
@@ -80,6 +89,7 @@ def check_recipe(
             for reward in recipe.rewards
             for finding in _judge(recipe, bench, reward, sample, own[reward.name], given)
         ]
+    findings += (Finding(None, note, is_problem=False) for note in (recorded.notes if recorded else ()))
     findings += judge_cut_offs(recipe, bench, sample, probes)
     findings += judge_sample(recipe, sample, explained=any(each.is_problem for each in findings))
 

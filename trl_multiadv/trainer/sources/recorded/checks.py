@@ -1,6 +1,6 @@
 """What training on recorded rollouts refuses. None of it needs the model."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from datasets import Dataset
@@ -67,9 +67,14 @@ def check_recorded(
                 f"column and the same prompts. {suggest(column, [*dump.columns, *columns])} "
                 f"A reward's stored scores are used if it is named: {', '.join(dump.score_names) or '(none)'}."
             )
-    # From the first row's kind of prompt, TRL tells whether the end of a turn ends a completion.
-    blank = [{"role": "user", "content": ""}] if isinstance(dump.prompt(0), list) else None
-    return Dataset.from_dict({"prompt": [blank]}) if dataset is None else dataset
+    return blank_dataset(dump) if dataset is None else dataset
+
+
+def blank_dataset(dump: Dump) -> Dataset:
+    """From its first row's kind of prompt, TRL tells whether the end of a turn ends a completion."""
+    return Dataset.from_dict(
+        {"prompt": [[{"role": "user", "content": ""}] if isinstance(dump.prompt(0), list) else None]}
+    )
 
 
 def is_stored(dump: Dump, name: str, function: object) -> bool:
@@ -88,8 +93,7 @@ def lacking_columns(dump: Dump, rewards: Mapping[str, RewardFunc], task_column: 
             raise refusal(f"the per-turn reward {name!r}", "a dump has no turns. Return one number a completion")
         if not is_stored(dump, name, function) and not isinstance(function, nn.Module):
             needed |= dict.fromkeys(columns_of(function), f"Reward {name!r}")
-    present: Collection[str] = {*dump.columns, "prompt"}
-    return {column: reader for column, reader in needed.items() if column not in present}
+    return {column: reader for column, reader in needed.items() if column not in (*dump.columns, "prompt")}
 
 
 def _refuse_overwriting(path: Path, output: Path) -> None:

@@ -1,6 +1,6 @@
 """A dump's groups as this run sees them: which are trained on, and each one's rows, tokens and scores."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from statistics import fmean
@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 from torch import Tensor
 
+from ....data.columns import ANSWER_COLUMNS
 from ....data.held_out import question
 from ....data.prompts import Prompt
 from ....data.recorded.dump import Dump, Sample, Turn
@@ -32,7 +33,8 @@ class Completion:
 
 
 class Groups:
-    def __init__(self, trl: TRL, dump: Dump, task_column: str | None) -> None:
+    def __init__(self, trl: TRL, dump: Dump, task_column: str | None, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self._trl, self._dump, self._dataset, self._row_tools = trl, dump, trl.train_dataset, RowTools(trl)
         self._has_template = bool(trl.chat_template or trl.tokenizer.chat_template)
         self._templates = Templates(self._render) if self._has_template else None
@@ -81,12 +83,18 @@ class Groups:
         prompt = self._restored(recorded)
         found = self._index.find(recorded, prompt)
         known: Row = {} if found is None else self._dataset[found]
-        shared = {name: cell for name, cell in known.items() if cell is not None}
+        # A recipe's data keys may have chosen the answers, and worded the prompt.
+        chosen = {name: known[name] for name in ("prompt", *ANSWER_COLUMNS) if known.get(name) is not None}
         if isinstance(recorded, list) or found is None:
-            shared["prompt"] = self._as_question(prompt)
-        empty = dict.fromkeys([*self._dump.columns, *self._dataset.column_names])
+            chosen["prompt"] = self._as_question(prompt)
+        if isinstance(chosen["prompt"], str) and found is None and self._expects_chat:
+            self._warn(
+                "Some recorded prompts are text that fits neither this model's chat template nor a prompt of the "
+                "dataset. They are sent as they stand, though they may have lost their special tokens."
+            )
+        fallback = {**dict.fromkeys([*self._dump.columns, *self._dataset.column_names]), **known}
         rows = [
-            {**empty, **sample.columns, **shared, STORED_SCORES: partial(self._stored, group, place)}
+            {**fallback, **sample.columns, **chosen, STORED_SCORES: partial(self._stored, group, place)}
             for place, sample in enumerate(samples)
         ]
         prompt_ids = self._prompt_ids(rows[0])
@@ -169,6 +177,11 @@ class Groups:
         column = self._dump.question_column
         is_chat = self._has_template and column != "prompt" if self._is_chat is None else self._is_chat
         return [{"role": "user", "content": prompt}] if column and is_chat and isinstance(prompt, str) else prompt
+
+    @property
+    def _expects_chat(self) -> bool:
+        """verl, whose dumps have `gts`, puts every prompt into a template."""
+        return self._has_template and "gts" in self._dump.columns if self._is_chat is None else self._is_chat
 
     def _all_prompts(self) -> Iterable[tuple[Prompt, Prompt]]:
         for group in range(len(self._held_out)):

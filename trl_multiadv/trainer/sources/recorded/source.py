@@ -17,8 +17,10 @@ from trl.trainer.utils import pad
 
 from ....data.recorded.dump import open_dump
 from ....rewards.base import stored_in
+from ....rewards.stored import STORED_SCORES
 from ...adapter import TRL
 from ...checks import Setup
+from ...held_out import Scored
 from ...rollout import Batch, Inputs, Placement, Rollout
 from ...tasks import task_name
 from .checks import is_stored
@@ -26,7 +28,7 @@ from .groups import Completion, Groups
 from .prompts import Row
 
 
-class _Scored(NamedTuple):
+class _Group(NamedTuple):
     completions: list[Completion]
     rewards: Tensor
 
@@ -37,11 +39,11 @@ class RecordedRollouts:
     def __init__(self, trl: TRL, setup: Setup, path: str, warn: Callable[[str], None]) -> None:
         self._trl, self._warn, self._task_column = trl, warn, setup.options.task_column
         self._dump = open_dump(path)
-        self._groups = Groups(trl, self._dump, self._task_column)
-        self._kept, self._notes = np.zeros(0, dtype=int), list[str]()
+        self._groups = Groups(trl, self._dump, self._task_column, warn)
+        self._kept, self.notes = np.zeros(0, dtype=int), list[str]()
         self.completions = self._width = self._drawn = 0
         self._epoch: tuple[int, np.ndarray, np.ndarray] | None = None
-        self._last: dict[int, _Scored] = {}
+        self._last: dict[int, _Group] = {}
         sets = trl.eval_dataset
         self.hold_out(*([] if sets is None else sets.values() if isinstance(sets, dict) else [sets]))
 
@@ -59,13 +61,27 @@ class RecordedRollouts:
         trl = self._trl
         for rows in datasets:
             self._groups.hold_out(rows)
-        (self._kept, self._notes), self._epoch = self._groups.choose(), None
+        self._kept, notes = self._groups.choose()
+        self.notes, self._epoch = [*self._dump.notes, *notes], None
         sizes = self._dump.sizes[self._kept]
         self.completions, self._width = int(np.sum(sizes)), int(np.max(sizes))
         # TRL's loop takes the length of an epoch from its dataset, whose rows are not used.
         size = trl.args.generation_batch_size
         prompts = math.ceil(self.completions / size) * size // trl.num_generations
         trl.train_dataset = Dataset.from_dict({"prompt": [""] * prompts})
+
+    def sample(self, completions: int) -> tuple[Inputs, Scored]:
+        """About this many completions with their prompts' rows, from random groups cut to the commonest size."""
+        sizes = self._dump.sizes[self._kept]
+        size = min(int(np.bincount(sizes).argmax()), completions // 2)
+        numbers = np.random.default_rng(self._trl.args.seed).permutation(self._kept[sizes >= size])
+        groups = [self._groups.load(number)[:size] for number in numbers[: completions // size]]
+        flat = [each for group in groups for each in group]
+        tables = (each.unflatten(0, (-1, size)) for each in (self._groups.score(flat), *self._lengths(flat)))
+        rewards, lengths, truncated = tables
+        texts: list[list[object]] = [[each.text for each in group] for group in groups]
+        rows = [{name: cell for name, cell in group[0].row.items() if name != STORED_SCORES} for group in groups]
+        return rows, Scored(list(self._trl.reward_names), rewards, lengths, truncated, texts, [])
 
     def state_dict(self) -> dict[str, Any]:
         return {"drawn": self._drawn}
@@ -76,20 +92,13 @@ class RecordedRollouts:
     def rollouts(self, inputs: Inputs, weights: Tensor) -> tuple[Rollout, list[Rollout]]:
         trl, size = self._trl, self._trl.args.generation_batch_size
         if not self._drawn:
-            for note in (*self._dump.notes, *self._notes):
+            for note in self.notes:
                 self._warn(note)
         numbers, begun, count = self._draw(size)
         groups = self._score(numbers)
         completions = [each for group in groups for each in group.completions]
         rewards, now = torch.cat([group.rewards for group in groups]), slice(begun, begun + count)
-        lengths = torch.tensor([len(each.ids) for each in completions])
-        limit = trl.args.max_completion_length or math.inf
-        truncated = torch.tensor([each.truncated for each in completions]) | (lengths > limit)
-        if (lengths > limit).any():
-            self._warn(
-                f"Some recorded completions are longer than max_completion_length, {limit} tokens. They are scored "
-                "whole and trained on up to there; completions/clipped_ratio includes them."
-            )
+        lengths, truncated = self._lengths(completions)
         counted = ~rewards.isnan().all(1) & ~(truncated & trl.args.mask_truncated_completions)
         batch = self._batch(completions[now], counted[now])
         self._show(completions[now], rewards[now])
@@ -125,16 +134,27 @@ class RecordedRollouts:
         first, last = np.searchsorted(ends, [start, start + count - 1], side="right")
         return list(map(int, order[first : last + 1])), start - (int(ends[first - 1]) if first else 0), count
 
-    def _score(self, numbers: list[int]) -> list[_Scored]:
+    def _score(self, numbers: list[int]) -> list[_Group]:
         """A group that the last batch began is not scored again."""
         new = {number: self._groups.load(number) for number in numbers if number not in self._last}
         scored = dict(self._last)
         if new:
             rewards = self._groups.score([each for group in new.values() for each in group])
             parts = rewards.split([len(group) for group in new.values()])
-            scored |= {number: _Scored(new[number], part) for number, part in zip(new, parts, strict=True)}
+            scored |= {number: _Group(new[number], part) for number, part in zip(new, parts, strict=True)}
         self._last = {numbers[-1]: scored[numbers[-1]]} if self._drawn % self.completions else {}
         return [scored[number] for number in numbers]
+
+    def _lengths(self, completions: Sequence[Completion]) -> tuple[Tensor, Tensor]:
+        """Each completion's tokens, and whether it was cut off or will be."""
+        lengths = torch.tensor([len(each.ids) for each in completions])
+        limit = self._trl.args.max_completion_length or math.inf
+        if (lengths > limit).any():
+            self._warn(
+                f"Some recorded completions are longer than max_completion_length, {limit} tokens. They are scored "
+                "whole and trained on up to there; completions/clipped_ratio includes them."
+            )
+        return lengths, torch.tensor([each.truncated for each in completions]) | (lengths > limit)
 
     def _batch(self, completions: Sequence[Completion], counted: Tensor) -> Batch:
         """This rank's rows. Those that fill an epoch's last batch are masked, like those that do not count."""
