@@ -159,6 +159,15 @@ def test_a_held_out_question_is_found_in_an_unknown_template(make, tmp_path):
     assert {row[0] for row in rows_of(make(dump, extra={"eval_dataset": held_out}))} == {"[Q] one [A]", "[Q] two [A]"}
 
 
+def test_a_batch_is_only_as_wide_as_its_own_groups_and_tasks_are_logged(make, tmp_path):
+    dump = dumps.log(tmp_path / "dump", task="sums")
+    trainer = make(dump, shuffle_dataset=False, task_column="task", log_rewards=False)
+    rollout, _ = trainer._pipeline.source.rollouts([], torch.ones(2))
+    assert rollout.grouped_rewards.shape == (2, 3, 2)
+    trainer.train()
+    assert logged(trainer, "tasks/sums/x") == [0.25, 0.5, 0.25, 0.25]
+
+
 def test_a_resumed_run_is_the_same_run(make, tmp_path):
     dump = dumps.trl(tmp_path / "dump")
     options = {"max_steps": 8, "steps_per_generation": 2, "per_device_train_batch_size": 3, "num_generations": 2}

@@ -2,32 +2,32 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from .. import reward_log
-from ..estimators.diagnostics import Tally
 from ..estimators.explain import Explanation
 from ..warning_log import WarningLog
 from .adapter import TRL
 from .advice import Advisor, small_batch_warning
 from .checks import Setup
-from .metrics import MetricWindow
 from .objectives.checks import OBJECTIVES
-from .rollout import Rollout
+from .rollout import Placement, Rollout
 from .stages import ByTurn
 from .tasks import TaskWindow
+from .uneven_window import UnevenWindow
 
 
 class Record:
     def __init__(self, trl: TRL, setup: Setup) -> None:
         self._trl, self._setup = trl, setup
-        self._windows = {mode: MetricWindow(setup.names, setup.targets) for mode in ("train", "eval")}
+        self._windows = {mode: UnevenWindow(setup.names, setup.targets) for mode in ("train", "eval")}
         self._tasks = {"train": TaskWindow(setup.names), "eval": TaskWindow(setup.names)}
         self.warnings = WarningLog(trl.args.output_dir, trl.accelerator.is_main_process)
         self.advisor = Advisor(setup.names, setup.estimator, mixed=setup.options.task_column is not None)
-        self._unpadded = Tally()
         self.batches = 0
         if warning := small_batch_warning(setup.estimator, trl.args.generation_batch_size // trl.num_generations):
             self.warn(warning)
@@ -48,26 +48,23 @@ class Record:
         weights: Tensor,
         by_turn: ByTurn | None,
     ) -> None:
-        trl = self._trl
+        trl, placement = self._trl, rollout.placement or self._generated(rollout)
         # TRL logged its own advantages; the table must show ours.
-        advantages, placement = rollout.trained(explanation.advantages.flatten()).float().tolist(), rollout.placement
-        padding = len(rollout.batch["advantages"]) * trl.accelerator.num_processes - len(advantages)
-        replace_last(trl.table["advantages"], advantages + ([] if placement else [0.0] * padding))
-        self._windows[trl.mode].add(sampled, explanation, weights, by_turn)
-        self._tasks[trl.mode].add(sampled[0] if placement else rollout, sampled)
-        if placement:
-            self._unpadded.add_rewards(explanation.rewards, placement.real)
+        advantages = explanation.advantages.flatten()[placement.trained].float().tolist()
+        replace_last(trl.table["advantages"], advantages + [0.0] * placement.padding)
+        self._windows[trl.mode].add(sampled, explanation, weights, by_turn, placement.real)
+        tasks = [rollout.tasks[row] for row in placement.trained.tolist() if rollout.tasks]
+        self._tasks[trl.mode].add(replace(rollout, tasks=tasks), sampled)
         if not trl.training:
             return
         self.warnings.step = trl.state.global_step + 1
         chosen = weights.clone()
         chosen[list(self._setup.targets)] = 0  # Targets have warnings of their own.
-        outputs = [] if placement else last(trl.table["completion"], len(advantages))  # Only the model's own.
-        for warning in self.advisor.observe(explanation, chosen, outputs):
+        for warning in self.advisor.observe(explanation, chosen, placement.outputs):
             self.warn(warning)
         self.batches += 1
         if self._keeps_log:
-            groups = self._groups(rollout, explanation, weights)
+            groups = self._groups(rollout, placement, explanation, weights)
             if by_turn is not None:
                 groups = _with_turns(groups, self._setup.names, rollout, by_turn)
             reward_log.append_groups(trl.args.output_dir, groups)
@@ -76,9 +73,6 @@ class Record:
         """Hand the figures since the last log to TRL, in place of its own."""
         mode = self._trl.mode
         figures = self._windows[mode].flush() | self._tasks[mode].flush()
-        if mode == "train" and self._unpadded.sums:  # The window takes the padding of uneven groups for missing.
-            missing, self._unpadded = self._unpadded.figures()["missing"].tolist(), Tally()
-            figures |= {f"rewards/{name}/missing": each for name, each in zip(self._setup.names, missing, strict=True)}
         self._trl.metrics[mode].update({name: [value] for name, value in figures.items()})
 
     def rewind(self, step: int, batches: int) -> None:
@@ -94,9 +88,23 @@ class Record:
     def _keeps_log(self) -> bool:
         return self._setup.options.log_rewards and self._trl.accelerator.is_main_process
 
-    def _groups(self, rollout: Rollout, explanation: Explanation, weights: Tensor) -> Iterator[dict[str, object]]:
+    def _generated(self, rollout: Rollout) -> Placement:
+        """Whole groups of one size, whose text is in TRL's table."""
+        trl, count, size = self._trl, len(rollout.rewards), rollout.group_size
+        texts, padding = (
+            last(trl.table["completion"], count),
+            len(rollout.batch["advantages"]) * trl.accelerator.num_processes - count,
+        )
+        groups = [texts[start : start + size] for start in range(0, count, size)]
+        real, prompts = torch.ones(count // size, size, dtype=torch.bool), last(trl.table["prompt"], count)[::size]
+        return Placement(real, torch.arange(count), prompts, groups, outputs=texts, padding=padding)
+
+    def _groups(
+        self, rollout: Rollout, placement: Placement, explanation: Explanation, weights: Tensor
+    ) -> Iterator[dict[str, object]]:
         trl, names = self._trl, self._setup.names
-        count, size = explanation.advantages.shape
+        size = rollout.group_size
+        lengths, truncated = (each.view(-1, size).tolist() for each in (rollout.lengths, rollout.truncated))
         per_reward = {"rewards": _short(explanation.rewards.mT)}
         if explanation.contributions is not None:
             per_reward["contributions"] = _short(explanation.contributions.mT)
@@ -106,31 +114,19 @@ class Record:
         }
         if targets := self._setup.named_targets:
             shared["targets"] = {name: target.model_dump() for name, target in targets.items()}
-        if placement := rollout.placement:
-            prompts, texts, first = placement.prompts, placement.completions, int(placement.continued)
-        else:
-            prompts, flat = last(trl.table["prompt"], count * size)[::size], last(trl.table["completion"], count * size)
-            texts, first = [flat[start : start + size] for start in range(0, count * size, size)], 0
 
-        for index, advantages in list(enumerate(_short(explanation.advantages)))[first:]:
-            real = slice(len(texts[index]) if placement else size)
-            group: dict[str, object] = {
-                "step": trl.state.global_step + 1,
-                "batch": self.batches,
-                "group": index - first,
-            }
+        for index, advantages in list(enumerate(_short(explanation.advantages)))[placement.first_new :]:
+            real, number = slice(int(placement.real[index].sum())), index - placement.first_new
+            group: dict[str, object] = {"step": trl.state.global_step + 1, "batch": self.batches, "group": number}
             if rollout.tasks:
                 group["task"] = rollout.tasks[index * size]
             group |= shared
             for key, values in per_reward.items():
                 group[key] = {name: each[real] for name, each in zip(names, values[index], strict=True)}
-            group |= {
-                "advantages": advantages[real],
-                "lengths": rollout.lengths.view(count, size)[index, real].tolist(),
-            }
+            group |= {"advantages": advantages[real], "lengths": lengths[index][real]}
             if self._setup.options.log_reward_text:
-                group |= {"prompt": prompts[index], "completions": texts[index]}
-                group["truncated"] = rollout.truncated.view(count, size)[index, real].tolist()
+                group |= {"prompt": placement.prompts[index], "completions": placement.completions[index]}
+                group["truncated"] = truncated[index][real]
             yield group
 
 

@@ -31,13 +31,18 @@ class Batch(TypedDict, total=False):
 
 
 class Placement(NamedTuple):
-    """Recorded groups are uneven, so their scores are padded to one size, and a batch may hold only part of one."""
+    """A rollout's groups, and which of their completions are its rows.
+
+    Recorded groups are uneven, so their scores are padded to one size, and a batch may hold only part of one.
+    """
 
     real: Tensor  # [groups, generations], False for padding
     trained: Tensor  # Where the rows of all ranks lie among the padded completions.
     prompts: list[object]  # By group, like `completions`.
     completions: list[list[object]]
-    continued: bool  # Whether an earlier batch began the first group.
+    first_new: int = 0  # 1 if an earlier batch began the first group.
+    outputs: Sequence[object] = ()  # The completions, if the model has just written them.
+    padding: int = 0  # The rows at the end of TRL's table that only fill the batch.
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class Rollout:
     # If a reward is given per turn, a matrix [turns, rewards] for each completion. Its row in `rewards` has the sums.
     turn_rewards: list[Tensor] = field(default_factory=list)
     tasks: Sequence[str | None] = ()  # Each completion's, if there is a task_column.
-    placement: Placement | None = None
+    placement: Placement | None = None  # Without one, every completion is a row.
 
     @property
     def grouped_rewards(self) -> Tensor:
@@ -75,13 +80,10 @@ class Rollout:
         begins = mask & ~pad(mask, (1, -1))
         return (begins.cumsum(1) - 1).masked_fill(~mask, -1)
 
-    def trained(self, values: Tensor) -> Tensor:
-        """From a value for each completion, those of all ranks' rows."""
-        return values if self.placement is None else values[self.placement.trained]
-
     def own(self, values: Tensor, padding: float = 0.0) -> Tensor:
         """From a value for each completion of all ranks, those of this rank's rows, on their device."""
-        ids, part = self.batch["completion_ids"], self.trained(values)[self.rows].float()
+        values = values if self.placement is None else values[self.placement.trained]
+        ids, part = self.batch["completion_ids"], values[self.rows].float()
         return torch.cat([part, part.new_full((len(ids) - len(part), *part.shape[1:]), padding)]).to(ids.device)
 
 

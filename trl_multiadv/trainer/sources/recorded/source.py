@@ -41,7 +41,7 @@ class RecordedRollouts:
         self._dump = open_dump(path)
         self._groups = Groups(trl, self._dump, self._task_column, warn)
         self._kept, self.notes = np.zeros(0, dtype=int), list[str]()
-        self.completions = self._width = self._drawn = 0
+        self.completions = self._drawn = 0
         self._epoch: tuple[int, np.ndarray, np.ndarray] | None = None
         self._last: dict[int, _Group] = {}
         sets = trl.eval_dataset
@@ -63,8 +63,7 @@ class RecordedRollouts:
             self._groups.hold_out(rows)
         self._kept, notes = self._groups.choose()
         self.notes, self._epoch = [*self._dump.notes, *notes], None
-        sizes = self._dump.sizes[self._kept]
-        self.completions, self._width = int(np.sum(sizes)), int(np.max(sizes))
+        self.completions = int(np.sum(self._dump.sizes[self._kept]))
         # TRL's loop takes the length of an epoch from its dataset, whose rows are not used.
         size = trl.args.generation_batch_size
         prompts = math.ceil(self.completions / size) * size // trl.num_generations
@@ -103,10 +102,10 @@ class RecordedRollouts:
         batch = self._batch(completions[now], counted[now])
         self._show(completions[now], rewards[now])
         tasks = [task_name(each.row[self._task_column]) for each in completions] if self._task_column else []
-        seen = Rollout(batch, rewards[now], lengths[now], truncated[now], 1, trl.own_rows(size), tasks=tasks[now])
+        seen = Rollout(batch, rewards[now], lengths[now], truncated[now], count, trl.own_rows(size), tasks=tasks[now])
 
-        width = self._width  # Of the largest group of all, since batches that are logged together must be equally wide.
         sizes = torch.tensor([len(group.completions) for group in groups])
+        width = int(sizes.max())
         real = torch.arange(width) < sizes.unsqueeze(1)
         places = real.flatten().nonzero().flatten()
 
@@ -115,7 +114,7 @@ class RecordedRollouts:
 
         texts: list[list[object]] = [[each.text for each in group.completions] for group in groups]
         prompts = [group.completions[0].row["prompt"] for group in groups]
-        placement = Placement(real, places[now], prompts, texts, continued=begun > 0)
+        placement = Placement(real, places[now], prompts, texts, first_new=int(begun > 0))
         tasks = [tasks[first] for first in (sizes.cumsum(0) - sizes).tolist() for _ in range(width)] if tasks else []
         scores = spread(rewards, math.nan), spread(lengths, 0), spread(truncated, False)
         return Rollout(batch, *scores, width, seen.rows, tasks=tasks, placement=placement), [seen]
