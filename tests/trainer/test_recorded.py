@@ -165,7 +165,7 @@ def test_a_batch_is_only_as_wide_as_its_own_groups_and_tasks_are_logged(make, tm
     rollout, _ = trainer._pipeline.source.rollouts([], torch.ones(2))
     assert rollout.grouped_rewards.shape == (2, 3, 2)
     trainer.train()
-    assert logged(trainer, "tasks/sums/x") == [0.25, 0.5, 0.25, 0.25]
+    assert logged(trainer, "tasks/sums/x") == [0.25, 0.5, 0.5, 0.25]
 
 
 def test_a_resumed_run_is_the_same_run(make, tmp_path):

@@ -58,6 +58,6 @@ def _rows(recipe: "Recipe", dump: Dump) -> list[dict[str, object]]:
     return list(rows.values())
 
 
-def _render(tokenizer: Any, options: Mapping[str, object], row: Row) -> list[str]:
+def _render(tokenizer: Any, options: Any, row: Row) -> list[str]:
     ids = tokenizer.apply_chat_template(row["prompt"], add_generation_prompt=True, return_dict=False, **options)
     return [tokenizer.decode(ids, skip_special_tokens=skip) for skip in (False, True)]
