@@ -67,6 +67,8 @@ KEYS = {
     "pacs_beta": 1.0,
     "reward_targets": None,
     "recorded_rollouts": None,
+    "critic_learning_rate": 1e-3,
+    "critic_warmup_steps": 0,
     "rewards": None,
     "tools": None,
     "environment": None,

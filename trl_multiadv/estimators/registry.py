@@ -14,6 +14,7 @@ from .dara import dara
 from .decoupled_shrinkage import decoupled_shrinkage
 from .dr_grpo import dr_grpo
 from .dvao import dvao
+from .gae import gae
 from .gd2po import gd2po
 from .gdpo import gdpo
 from .maxrl import maxrl
@@ -38,6 +39,7 @@ class Method(NamedTuple):
     whitens: bool = False  # Its last step divides by the spread of the batch's advantages.
     rescales: str | None = None  # It is this other estimator, times one factor for the batch.
     groupless: bool = False  # Its baseline is not the group's, so it works with a group of one.
+    needs_critic: bool = False  # Its function takes token advantages, which only a trainer's critic can give.
     divides_by_mean: bool = False  # A reward's zero matters to it, and no total may be negative.
     weights_by_spread: bool = False  # It assumes that all rewards are on one scale.
     fewest_prompts: int = 1  # With fewer in a batch, its baseline is noisier than a group's own.
@@ -62,11 +64,18 @@ ESTIMATORS = {
     "dara": Method(dara, _ALL_SCALES, ("symmetric",), standardises=True, batch_wide=True, whitens=True),
     "gd2po": Method(gd2po, _ALL_SCALES, standardises=True, batch_wide=True, whitens=True),
 }
+# Those above need only rewards, and are what `replay` runs.
+ALL_ESTIMATORS = ESTIMATORS | {
+    "gae": Method(
+        gae, ("batch", "none"), ("gamma", "lam"), standardises=True, batch_wide=True, groupless=True, needs_critic=True
+    ),
+}
+_ALIASES = {"ppo": "gae"}
 
 
 @dataclass(frozen=True)
 class Estimator:
-    """An estimator with checked options. `keywords` go to its function; `ddof` and `clip` are applied around it."""
+    """An estimator with checked options. `keywords` go to its function; the later fields are applied around it."""
 
     name: str
     method: Method
@@ -74,6 +83,8 @@ class Estimator:
     built_in: bool
     ddof: int = 1
     clip: float | None = None
+    gamma: float = 1.0
+    lam: float = 1.0
 
     def check_reward_count(self, count: int) -> None:
         scale = self.keywords.get("scale")
@@ -95,9 +106,11 @@ class _Options(Options):
     scale: object = None
     clip: Annotated[Number, Field(gt=0)] | None = None
     symmetric: bool = False
+    gamma: Annotated[Number, Field(ge=0, le=1)] = 1.0
+    lam: Annotated[Number, Field(ge=0, le=1)] = 1.0
 
 
-def resolve_estimator(choice: object, options: object = None) -> Estimator:
+def resolve_estimator(choice: object, options: object = None, has_critic: bool = False) -> Estimator:
     """Look up a name, a callable or `module:function`, and check that it takes `options`."""
     if isinstance(choice, Estimator):
         return choice
@@ -112,10 +125,16 @@ def resolve_estimator(choice: object, options: object = None) -> Estimator:
         return _custom(choice, import_callable(choice), options)
 
     name = choice.strip().lower().replace("-", "_").replace(" ", "_").replace(".", "").replace("++", "_plus_plus")
-    if name not in ESTIMATORS:
-        hint = "GRPO's own estimator is 'reward_sum'." if name == "grpo" else suggest(name, ESTIMATORS)
+    name = _ALIASES.get(name, name)
+    if name not in ALL_ESTIMATORS:
+        hint = "GRPO's own estimator is 'reward_sum'." if name == "grpo" else suggest(name, ALL_ESTIMATORS)
         raise ValueError(f"Unknown estimator {choice!r}. {hint}")
-    return _built_in(name, ESTIMATORS[name], options)
+    if ALL_ESTIMATORS[name].needs_critic and not has_critic:
+        raise ValueError(
+            f"{choice!r} cannot run on rewards alone: it needs a critic, which learns from the model's hidden states "
+            "during training. Give it to MultiAdvTrainer or a recipe, and use another estimator here."
+        )
+    return _built_in(name, ALL_ESTIMATORS[name], options)
 
 
 def _built_in(name: str, method: Method, given: dict[str, Any]) -> Estimator:
@@ -123,10 +142,11 @@ def _built_in(name: str, method: Method, given: dict[str, Any]) -> Estimator:
     if unused := [option for option in given if option in _Options.model_fields and option not in taken]:
         raise ValueError(f"Option {unused[0]!r} does not apply to {name!r}, which takes: {', '.join(taken)}.")
     options = _Options.parse(given)
-    keywords = {option: getattr(options, option) for option in taken if option not in ("std", "clip")}
+    around = options.model_dump(include={"clip", "gamma", "lam"})
+    keywords = {option: getattr(options, option) for option in taken if option not in ("std", *around)}
     if method.scales:
         keywords["scale"] = _scale(name, method, options.scale)
-    return Estimator(name, method, keywords, built_in=True, ddof=int(options.std == "sample"), clip=options.clip)
+    return Estimator(name, method, keywords, built_in=True, ddof=int(options.std == "sample"), **around)
 
 
 def _scale(name: str, method: Method, scale: object) -> str | tuple[str, ...]:

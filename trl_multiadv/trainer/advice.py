@@ -1,6 +1,7 @@
 """Watch the batches for a reward that is not doing its job, and say so once."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -9,6 +10,7 @@ from ..estimators.explain import Explanation
 from ..estimators.registry import Estimator
 from ..estimators.stats import GROUP, Moments
 from .collapse import Collapse
+from .groups_of_one import as_compared
 
 SILENT_BATCHES = 20
 IMBALANCED_BATCHES = 5
@@ -38,9 +40,15 @@ class Advisor:
 
     def observe(self, explanation: Explanation, weights: Tensor, completions: Sequence[object] = ()) -> list[str]:
         """The warnings that this batch makes due."""
-        group = Moments(explanation.rewards, GROUP, ddof=1)
-        findings = [*self._silence(explanation, group, weights), *self._imbalance(explanation, group, weights)]
         collapse = self._collapse.observe(explanation.rewards, weights, completions)
+        unit, terms = "group" if explanation.rewards.size(1) > 1 else "batch", explanation.contributions
+        explanation = replace(
+            explanation,
+            rewards=as_compared(explanation.rewards),
+            contributions=terms if terms is None else as_compared(terms),
+        )
+        group = Moments(explanation.rewards, GROUP, ddof=1)
+        findings = [*self._silence(explanation, group, weights, unit), *self._imbalance(explanation, group, weights)]
         findings += [(key, True, 1, warning) for key, warning in collapse.items()]
         due = []
         for key, seen, patience, warning in findings:
@@ -64,7 +72,7 @@ class Advisor:
         self._scored = set(state.get("scored", []))
         self._collapse.load_state_dict(state.get("collapse", {}))
 
-    def _silence(self, explanation: Explanation, group: Moments, weights: Tensor) -> Iterator[Finding]:
+    def _silence(self, explanation: Explanation, group: Moments, weights: Tensor, unit: str) -> Iterator[Finding]:
         signal = group.varies.any(0)[0]
         if explanation.contributions is not None:
             signal |= (explanation.contributions != 0).any(0).any(0)
@@ -75,7 +83,7 @@ class Advisor:
             elif name in self._scored and self._mixed:
                 continue  # The batch has no row of this reward's task, so it is no evidence.
             state = (
-                "it is always missing" if mean.isnan() else f"it is constant within every group, at about {mean:.3g}"
+                "it is always missing" if mean.isnan() else f"it is constant within every {unit}, at about {mean:.3g}"
             )
             yield (
                 f"silent/{name}",

@@ -10,10 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+import torch
 from transformers import TrainingArguments
 
 STATE_FILE = "multiadv_state.json"
 BATCH_FILE = "multiadv_batch.pt"
+TENSOR_FILE = "multiadv_{}.pt"
 TRAINER_STATE_FILE = "trainer_state.json"
 FORMAT_VERSION = 1
 
@@ -38,6 +40,16 @@ def read_state(checkpoint: Path) -> dict[str, Any] | None:
             "Upgrade trl-multiadv."
         )
     return state
+
+
+def write_tensors(checkpoint: Path, part: str, state: dict[str, Any]) -> None:
+    torch.save(state, checkpoint / TENSOR_FILE.format(part))
+
+
+def read_tensors(checkpoint: Path, part: str) -> dict[str, Any]:
+    """Empty if the run had no such part."""
+    path = checkpoint / TENSOR_FILE.format(part)
+    return torch.load(path, map_location="cpu", weights_only=True) if path.is_file() else {}
 
 
 def file_sizes(checkpoint: Path) -> dict[str, int]:

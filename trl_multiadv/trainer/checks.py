@@ -15,10 +15,12 @@ from ..estimators.registry import Estimator, resolve_estimator
 from ..names import suggest
 from ..rewards.inspection import is_per_turn, name_of
 from ..targets import Target
-from ..validation import Count, Number, Options, Text
+from ..validation import Count, Natural, Number, Options, Text
 from ..weights.schedules import Curriculum, Schedule, parse_schedule
 from .config import MultiAdvConfig
+from .critic.checks import check_critic
 from .environments import check_weight_count, own_reward_names
+from .groups_of_one import check_group_size
 from .objectives.checks import OBJECTIVES, check_objective
 from .reward_guard import unique_names
 from .sources.recorded.checks import check_config, refusal
@@ -45,6 +47,8 @@ class OwnOptions(Options):
     reward_weights: SkipValidation[Sequence[float] | None]  # `as_weights` checks them.
     recorded_rollouts: Text | None
     pacs_beta: Annotated[Number, Field(gt=0)]
+    critic_learning_rate: Annotated[Number, Field(gt=0)]
+    critic_warmup_steps: Natural
 
 
 @dataclass(frozen=True)
@@ -121,10 +125,16 @@ def _check_config(args: GRPOConfig | None, choice: object) -> tuple[OwnOptions, 
         if args.reward_weights is not None:
             as_weights(args.reward_weights, len(args.reward_weights))
         if args.loss_type in OBJECTIVES:
-            return options, check_objective(
-                args, choice, options.estimator_kwargs, options.reward_noise, options.reward_targets
+            named = resolve_estimator(choice, has_critic=True)
+            choice = check_objective(
+                args, named, options.estimator_kwargs, options.reward_noise, options.reward_targets
             )
-    return options, resolve_estimator(choice, options.estimator_kwargs)
+    estimator = resolve_estimator(choice, options.estimator_kwargs, has_critic=True)
+    if args is not None:
+        check_group_size(args, estimator, options.dynamic_sampling)
+        if estimator.method.needs_critic:
+            check_critic(args, estimator, options.critic_warmup_steps, options.reward_noise)
+    return options, estimator
 
 
 def _refuse_trl_aggregation(args: GRPOConfig) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from ..credentials import masked
 from ..estimators.stats import GROUP, Moments
 from ..transcripts import answers, output
+from .groups_of_one import as_compared
 
 WINDOW_GROUPS, WINDOW_BATCHES = 24, 3
 NEARLY_ALL, MOST = 0.9, 2 / 3
@@ -57,6 +58,8 @@ class Collapse:
 
     def observe(self, rewards: Tensor, weights: Tensor, completions: Sequence[object]) -> dict[str, str]:
         """What holds now, as warnings by kind. `rewards` is [groups, generations, rewards]."""
+        nouns = ("groups", "prompts") if rewards.size(1) > 1 else ("batches", "batches")
+        rewards = as_compared(rewards)
         group, size = Moments(rewards, GROUP, ddof=1), rewards.shape[1]
         texts = list(map(output, completions))
         # An answer is a whole text, or a part of one, which is marked by a space in front.
@@ -84,7 +87,7 @@ class Collapse:
             if window := history.latest(WINDOW_GROUPS, WINDOW_BATCHES):
                 history.batches = window
                 if weight:
-                    found = dict(_warnings(name, history, list(common))) | found
+                    found = dict(_warnings(name, history, list(common), *nouns)) | found
         return found
 
     def state_dict(self) -> dict[str, Any]:
@@ -96,14 +99,16 @@ class Collapse:
             history.batches = [_Batch(*batch) for batch in history.batches]
 
 
-def _warnings(name: str, history: _History, candidates: list[str]) -> Iterator[tuple[str, str]]:
+def _warnings(
+    name: str, history: _History, candidates: list[str], units: str, places: str
+) -> Iterator[tuple[str, str]]:
     groups, varied, stuck, completions = (sum(column) for column in list(zip(*history.batches, strict=True))[:4])
     stalled = groups - varied >= NEARLY_ALL * groups and stuck >= STUCK_GROUPS * groups
     if stalled and history.was_lively:
         yield (
             f"stalled/{name}",
             f"Reward {name!r} has stopped varying while it is still low: it is constant in {groups - varied} of the "
-            f"last {groups} groups, and near its worst in {stuck} of them. {_REMEDY}",
+            f"last {groups} {units}, and near its worst in {stuck} of them. {_REMEDY}",
         )
 
     counts = {each: sum(batch.repeats.get(_checksum(each), 0) for batch in history.batches) for each in candidates}
@@ -118,7 +123,7 @@ def _warnings(name: str, history: _History, candidates: list[str]) -> Iterator[t
             "collapsed",
             f"The outputs have collapsed: {min(map(counts.__getitem__, shown))} of the last {completions} completions "
             f"{'are' if whole else 'say'} {quoted}, and {name!r} is near its worst on {stuck} of their {groups} "
-            f"prompts. {_REMEDY} If most prompts share one answer, balance the data.",
+            f"{places}. {_REMEDY} If most prompts share one answer, balance the data.",
         )
 
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from trl import GRPOConfig
 
-from ..estimators.registry import DEFAULT_ESTIMATOR, ESTIMATORS
+from ..estimators.registry import ALL_ESTIMATORS, DEFAULT_ESTIMATOR
+from .groups_of_one import allowing_one
 from .safe_config import SafeConfig
 
 RECORDED_BETA = 0.1
@@ -38,10 +39,12 @@ class MultiAdvConfig(BaseConfig):
 
     estimator: str = field(
         default=DEFAULT_ESTIMATOR,
-        metadata={"help": f"How rewards become one advantage: {', '.join(ESTIMATORS)}, or 'package.module:function'."},
+        metadata={
+            "help": f"How rewards become an advantage: {', '.join(ALL_ESTIMATORS)}, or 'package.module:function'."
+        },
     )
     estimator_kwargs: dict | str | None = field(
-        default=None, metadata={"help": "Options of the estimator: eps, std, scale and clip."}
+        default=None, metadata={"help": "Options of the estimator: eps, std, scale and clip, or gae's gamma and lam."}
     )
     use_fast_path: bool = field(
         default=True,
@@ -89,13 +92,18 @@ class MultiAdvConfig(BaseConfig):
             f"model moves, and 0 stands for {RECORDED_BETA}."
         },
     )
+    critic_learning_rate: float = field(default=1e-3, metadata={"help": "The learning rate of gae's critic."})
+    critic_warmup_steps: int = field(
+        default=0, metadata={"help": "With gae, the first steps in which only the critic learns."}
+    )
 
     def __post_init__(self) -> None:
         if isinstance(self.recorded_rollouts, os.PathLike):
             self.recorded_rollouts = os.fspath(self.recorded_rollouts)
         if self.recorded_rollouts and not self.beta:  # TRL keeps a reference model only where beta is not 0.
             self.beta = RECORDED_BETA
-        super().__post_init__()
+        with allowing_one(self):
+            super().__post_init__()
 
     # The config goes into checkpoints and experiment trackers, where a function such as a lambda cannot.
     def __getstate__(self) -> dict[str, Any]:

@@ -64,6 +64,8 @@ class MetricWindow:
     def _attribution(self) -> dict[str, float]:
         diagnosis = replace(diagnose(concatenate(self._explanations)), **self._turns.figures())
         per_reward = {"weight": torch.stack(self._weights).mean(0)} | {k: getattr(diagnosis, k) for k in _PER_REWARD}
+        if self._group_size == 1:  # Every reward is constant in a group of one.
+            del per_reward["constant"]
         figures = {"frac_reward_zero_std": diagnosis.no_signal.item()}
         for figure, values in per_reward.items():
             if values is not None:

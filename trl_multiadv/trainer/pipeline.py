@@ -10,7 +10,9 @@ from ..weights.targets import TargetWeights
 from .adapter import TRL
 from .checks import Setup
 from .credit import EstimatorCredit
+from .critic.credit import CriticCredit
 from .fast_path import FastPath
+from .groups_of_one import as_compared
 from .objectives.pacs import Pacs
 from .objectives.policy_gradient import PolicyGradient
 from .objectives.regression import Regression
@@ -41,6 +43,10 @@ class Pipeline:
         self.source: RolloutSource = sampling if setup.options.dynamic_sampling else self.generation
         self.schedules: WeightPolicy = schedules
         self.credit: Credit = TurnCredit(setup) if setup.per_turn else EstimatorCredit(setup)
+        self.learning: dict[str, Stateful] = {}  # Their state holds tensors, so each has a file in a checkpoint.
+        if setup.estimator.method.needs_critic:
+            self.credit = credit = CriticCredit(trl, fast, setup)
+            self.learning["critic"] = credit.critic
         self.objective = _OBJECTIVES.get(trl.loss_type, PolicyGradient)(trl, fast, setup)
         self.stateful: dict[str, Stateful] = {
             "schedules": schedules,
@@ -63,7 +69,7 @@ class Pipeline:
         scheduled = self.schedules.weights(trl.reward_weights, trl.state.global_step)
         rollout, sampled = (self.source if training else self.evaluation).rollouts(inputs, scheduled)
         if training:
-            self._observe([each.grouped_rewards for each in sampled])
+            self._observe([as_compared(each.grouped_rewards) for each in sampled])
         # Targets answer to this very batch. One batch of delay is enough to make them overshoot.
         weights = self.targets.weights(scheduled, trl.state.global_step)
         rollout.batch["advantages"], explanation, by_turn = self.credit.assign(rollout, weights)

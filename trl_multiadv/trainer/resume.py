@@ -20,7 +20,7 @@ class Resume:
 
     def __init__(self, trl: TRL, setup: Setup, pipeline: Pipeline) -> None:
         self._trl, self._setup = trl, setup
-        self._parts, self._record = pipeline.stateful, pipeline.record
+        self._parts, self._learning, self._record = pipeline.stateful, pipeline.learning, pipeline.record
         self._epochs_done = self.steps_done = 0
 
     def start(self, request: str | Path | bool | None) -> str | None:
@@ -67,6 +67,8 @@ class Resume:
             if trl.args.should_save:
                 (checkpoint / checkpoints.TRAINER_STATE_FILE).unlink(missing_ok=True)
                 checkpoints.write_state(checkpoint, state)
+                for name, part in self._learning.items():
+                    checkpoints.write_tensors(checkpoint, name, part.state_dict())
                 if unfinished:
                     torch.save(batches, checkpoint / checkpoints.BATCH_FILE)
             trl.accelerator.wait_for_everyone()
@@ -90,6 +92,8 @@ class Resume:
         state = (checkpoints.read_state(checkpoint) if checkpoint else None) or {}
         for name, part in self._parts.items():
             part.load_state_dict(state.get(name, {}))
+        for name, part in self._learning.items():
+            part.load_state_dict(checkpoints.read_tensors(checkpoint, name) if checkpoint else {})
         trl.micro_steps, trl.micro_batches = 0, None
         self._record.rewind(self.steps_done, state.get("batches", 0))
         if checkpoint is None:

@@ -34,7 +34,7 @@ class ByTurn(NamedTuple):
 class Assignment(NamedTuple):
     advantages: Tensor  # Of this rank's rows, for the loss: [rows] or [rows, tokens].
     explanation: Explanation  # Of all ranks' completions, for the record.
-    by_turn: ByTurn | None = None  # If turns have their own advantages, `explanation` holds the means of these.
+    by_turn: ByTurn | None = None  # If turns have their own advantages, `explanation` holds each completion's mean.
 
 
 class Credit(Protocol):
@@ -52,7 +52,7 @@ class Objective(Protocol):
 
 
 class Stateful(Protocol):
-    """A part whose state goes into checkpoints, as JSON. An empty mapping resets it."""
+    """A part whose state goes into checkpoints. An empty mapping resets it."""
 
     def state_dict(self) -> dict[str, Any]: ...
 

@@ -75,7 +75,7 @@ class TrainingLog:
 
         spread = np.fmax.reduce(rewards, -1) - np.fmin.reduce(rewards, -1)
         for name, varies, weights in zip(names, np.sign(spread), table("weights"), strict=True):
-            tally(Curve("varies", name), varies)
+            tally(Curve("varies", name), varies if rewards.shape[-1] > 1 else varies * np.nan)
             tally(Curve("weight", name), weights)
 
         if "completions" in first:
