@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--new-tokens", type=int, default=48, help="completion length for gsm8k and toolrl")
     add("--long-tokens", type=int, default=192, help="completion length for the short prompts")
     add("--trl-rows", **rows, help="rows in stock TRL's micro-batch, in place of 4 on toolrl and 2 on long")
-    add("--fast-rows", **rows, default=8, help="rows in our micro-batch on toolrl and long")
+    add("--fast-rows", **rows, help="rows in our micro-batch, in place of 8 on toolrl and 2 on long")
     add("--checkpointing", action="store_true", help="turn activation checkpointing on for both trainers")
     add("--beta", type=float, default=0.0, help="the KL coefficient; above 0 it adds a reference pass")
     add("--tied-every", type=int, default=0, metavar="N", help="give every Nth group advantages of 0")
@@ -61,7 +61,8 @@ def sized(name: str, arguments: argparse.Namespace) -> Workload:
     if workload.text:
         workload = replace(workload, completions=(arguments.new_tokens if name in FILES else arguments.long_tokens,))
     if workload.trl_rows:
-        workload = replace(workload, rows=arguments.fast_rows, trl_rows=arguments.trl_rows or workload.trl_rows)
+        ours, trls = arguments.fast_rows or workload.rows, arguments.trl_rows or workload.trl_rows
+        workload = replace(workload, rows=ours, trl_rows=trls)
     return replace(workload, prompts=workload.prompts * arguments.groups)
 
 

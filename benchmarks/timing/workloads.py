@@ -54,7 +54,7 @@ WORKLOADS = {
     "gsm8k": Workload((86,), (48,), text="gsm8k", brief_warm_up=False),
     "toolrl": Workload((811,), (48,), trl_rows=4, text="toolrl", brief_warm_up=False),
     "short": Workload((4,), (192,), text="stories", brief_warm_up=False),
-    "long": Workload((200,), REASONING, trl_rows=2, release_memory=True),
+    "long": Workload((200,), REASONING, rows=2, trl_rows=2, release_memory=True),
     "repeated": Workload((200,) * 16, (200,), equal=8, model=SMALL),
     "wide": Workload((200,) * 2, (200,), generations=64, rows=64, model=SMALL),
     "pairs": Workload((6, 8, 10, 12) * 16, (200,), generations=2, rows=16, model=SMALL),

@@ -28,7 +28,7 @@ def test_missing_data_is_named_before_anything_loads(tmp_path):
         ("", "short", (1, 192, None, 8)),
         ("", "long", (1, 1000, 2, 8)),
         ("--groups 3 --new-tokens 5 --trl-rows 8", "toolrl", (3, 5, 8, 8)),
-        ("--new-tokens 5 --long-tokens 6 --trl-rows 1 --fast-rows 2", "long", (1, 1000, 1, 2)),
+        ("--new-tokens 5 --long-tokens 6 --trl-rows 1 --fast-rows 4", "long", (1, 1000, 1, 4)),
         ("--long-tokens 6 --trl-rows 1 --fast-rows 2", "short", (1, 6, None, 8)),
         ("--groups 3 --new-tokens 5 --long-tokens 6 --trl-rows 1", "wide", (2, 200, None, 64)),
     ],

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from tests.recipe.support import write_recipe
@@ -79,6 +80,8 @@ def test_bundled_recipes_run(tmp_path, tiny_model, name):
 
 @pytest.mark.gpu
 def test_a_gpu_is_used_in_bfloat16(tmp_path, tiny_model):
+    if not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("needs a GPU with bfloat16")
     hardware = run_recipe(write_recipe(tmp_path, tiny_model))["hardware"]
     assert (hardware["device"], hardware["dtype"], hardware["mixed_precision"]) == ("cuda", "bfloat16", "bf16")
 
