@@ -27,7 +27,7 @@ def tiny_tokenizer(alphabet=string.printable):
     )
 
 
-def save_tiny_model(folder, alphabet=string.printable, seed=0):
+def save_tiny_model(folder, alphabet=string.printable, seed=0, **settings):
     """Write a two-layer Llama and its tokenizer to `folder`, and return the path as a string."""
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
@@ -44,6 +44,7 @@ def save_tiny_model(folder, alphabet=string.printable, seed=0):
         pad_token_id=0,
         eos_token_id=1,
         bos_token_id=None,
+        **settings,
     )
     torch.manual_seed(seed)
     LlamaForCausalLM(config).save_pretrained(folder)

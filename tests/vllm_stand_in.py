@@ -17,6 +17,7 @@ HAS_CANDIDATES = "return_sampling_mask" in VLLMGeneration.__init__.__code__.co_v
 class Colocated:
     def __init__(self, **options):
         self.__dict__.update(options, requests=[], stale=0, running=True)
+        self.generation_kwargs = options["generation_kwargs"] or {}
         self.llm = SimpleNamespace(llm_engine=SimpleNamespace(engine_core=self))
         self.sync_weights()
         set_seed(0)

@@ -31,6 +31,7 @@ def test_the_best_model_is_scored_and_not_the_last(colocated, config, tmp_path):
     assert colocated[0].stale == 0
 
 
+@pytest.mark.long
 @with_groups
 @pytest.mark.parametrize("launched", [False, True])
 def test_each_run_of_a_comparison_leaves_the_process_as_it_found_it(colocated, config, launched):
@@ -42,10 +43,11 @@ def test_each_run_of_a_comparison_leaves_the_process_as_it_found_it(colocated, c
     assert not {"RANK", "LOCAL_RANK", "WORLD_SIZE"} & os.environ.keys()
 
 
+@pytest.mark.long
 @with_groups
 @pytest.mark.parametrize("command", ["train", "eval", "check"])
 def test_a_command_ends_the_engine_before_its_process_group(colocated, config, command):
-    main([command, "--config", str(config)])
+    assert main([command, "--config", str(config)]) != 2  # `check` gives 1 for its findings.
     assert [engine.running for engine in colocated] == [False]
 
 

@@ -33,10 +33,13 @@ def test_small_updates_reach_a_qlora_adapter(quantized, tmp_path):
 
 def test_a_trained_qlora_adapter_is_not_rounded(quantized, tmp_path):
     model = get_peft_model(quantized, LoraConfig(r=4))
+    for parameter in filter(lambda each: each.requires_grad, model.parameters()):
+        parameter.data += 1e-6  # A new adapter's values fit in bfloat16.
     before = adapter_of(model)
     assert torch.equal(adapter_of(make_trainer(model, tmp_path, bf16=True).model), before)
 
 
+@pytest.mark.long
 def test_continuous_batching_logs_no_evaluation_as_training(tiny_model, tmp_path):
     trainer = make_trainer(tiny_model, tmp_path, max_steps=1, per_device_eval_batch_size=4, **CONTINUOUS)
     trainer._score_held_out(prompts(2), num_generations=1, greedy=True)

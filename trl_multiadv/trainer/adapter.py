@@ -238,7 +238,7 @@ class TRL:
             use(self, num_generations_eval=1, metrics=deepcopy(self.metrics), table=table)
             if greedy and self.use_vllm:
                 # An engine that returns each token's candidates, which takes a top_k, refuses a temperature of 0.
-                extra = self._vllm.generation_kwargs  # These win over the attributes.
+                extra = self._vllm.generation_kwargs or {}  # These win over the attributes.
                 filters = (extra.get("top_k", self._vllm.top_k) or 0) > 0
                 best = {"temperature": float(filters), "top_k": int(filters), "top_p": 1.0, "min_p": 0.0}
                 use(self._vllm, **best, generation_kwargs=extra | best)
