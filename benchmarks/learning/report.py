@@ -1,7 +1,7 @@
 """What the learning benchmarks share: their options, the outcome of each run, and the tests between estimators."""
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,9 @@ class Outcome(NamedTuple):
 
     before: dict[str, float]
     rewards: dict[str, np.ndarray]  # Held out, after training.
-    curves: pd.DataFrame  # The worst training reward over the last WINDOW steps, with a column per completion count.
+    # The worst training reward over the last WINDOW steps, with a column per completion count. It is empty for
+    # offline training, whose training rewards are not the model's own.
+    curves: pd.DataFrame
     threshold: float
 
     @property
@@ -63,7 +65,9 @@ def parse_arguments(parser: argparse.ArgumentParser, argv: list[str] | None) -> 
     return arguments
 
 
-def read_outcomes(summary: Mapping[str, Any], maxima: Mapping[str, float], threshold: float) -> Outcomes:
+def read_outcomes(
+    summary: Mapping[str, Any], maxima: Mapping[str, float], threshold: float, offline: Collection[str] = ()
+) -> Outcomes:
     """The outcomes of the comparison that `compare_recipe` summarised."""
 
     def outcome(name: str, figures: Mapping[str, Any]) -> Outcome:
@@ -71,7 +75,7 @@ def read_outcomes(summary: Mapping[str, Any], maxima: Mapping[str, float], thres
         return Outcome(
             before={reward: figures[reward]["before"] / top for reward, top in maxima.items()},
             rewards={reward: np.array(figures[reward]["by_seed"]) / top for reward, top in maxima.items()},
-            curves=pd.DataFrame([_curve(run, maxima) for run in runs]),
+            curves=pd.DataFrame([_curve(run, maxima) for run in runs if name not in offline]),
             threshold=threshold,
         )
 
@@ -96,14 +100,15 @@ def print_report(results: Mapping[str, Outcomes], against: str) -> None:
                 [
                     name,
                     *(_interval(values, ".2f") for values in (*each.rewards.values(), each.worst)),
-                    _interval(each.completions, ".0f"),
-                    f"{each.reached.sum()}/{len(each.reached)}",
+                    None if each.curves.empty else _interval(each.completions, ".0f"),
+                    None if each.curves.empty else f"{each.reached.sum()}/{len(each.reached)}",
                 ]
                 for name, each in outcomes.items()
             ],
         )
     _print_tests(results, against, "worst", "Worst reward", "+.3f", better=1)
-    _print_tests(results, against, "completions", "Completions to the threshold", "+.0f", better=-1)
+    if not first.curves.empty:
+        _print_tests(_online(results), against, "completions", "Completions to the threshold", "+.0f", better=-1)
 
 
 def plot(results: Mapping[str, Outcomes], path: Path) -> None:
@@ -111,7 +116,7 @@ def plot(results: Mapping[str, Outcomes], path: Path) -> None:
 
     figure = Figure(figsize=(3 * len(results), 3.8), layout="constrained")
     panels = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
-    for panel, (task, outcomes) in zip(panels, results.items(), strict=True):
+    for panel, (task, outcomes) in zip(panels, _online(results).items(), strict=True):
         for name, outcome in outcomes.items():
             band = pd.DataFrame({count: estimate(values) for count, values in outcome.curves.items()}).T
             (line,) = panel.plot(band.index, band["mean"], label=name)
@@ -123,6 +128,12 @@ def plot(results: Mapping[str, Outcomes], path: Path) -> None:
     figure.legend(handles=panel.lines[:-1], loc="outside lower center", ncols=2 * len(results) - 1, frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)
+
+
+def _online(results: Mapping[str, Outcomes]) -> dict[str, Outcomes]:
+    return {
+        task: {name: each for name, each in rows.items() if not each.curves.empty} for task, rows in results.items()
+    }
 
 
 def _curve(run: Path, maxima: Mapping[str, float]) -> pd.Series:

@@ -11,14 +11,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trl_multiadv.cli.output import print_table
-from trl_multiadv.estimators.registry import ESTIMATORS
-from trl_multiadv.recipe import compare_recipe
+from trl_multiadv.recipe import compare_recipe, run_recipe
 
 from . import codes, report
 
 RECIPE = Path(__file__).with_suffix(".yaml")
 # dr_grpo is rloo times a constant, which Adam divides out.
-COMPARED = [name for name in ESTIMATORS if name != "dr_grpo"]
+COMPARED = ["reward_sum", "advantage_sum", "gdpo", "dvao", "shrinkage", "decoupled_shrinkage", "rloo"]
+# --estimators also takes these rows.
+PPO = {f"ppo_g{size}": {"estimator": "gae", "num_generations": size} for size in (1, 4)}
+OFFLINE = "recorded"
+# Ten times the completions of a run, so that each seed draws mostly its own.
+RECORDING = {
+    "learning_rate": 0,
+    "per_device_train_batch_size": 640,
+    "log_reward_text": True,
+    "resume_from_checkpoint": True,
+}
 LEARNING_RATES = [1e-3, 2e-3, 4e-3, 8e-3]
 FIRST_SEARCH_SEED = 1000
 
@@ -46,36 +55,39 @@ TASKS = {
 
 
 def run_task(name: str, arguments: argparse.Namespace) -> report.Outcomes:
-    """Choose each estimator's learning rate by its worst reward on the search seeds, then train on other seeds."""
-    task, folder = TASKS[name], arguments.folder
+    """Choose each row's learning rate by its worst reward on the search seeds, then train on other seeds."""
+    task, folder = TASKS[name], arguments.folder.absolute()
+    shared = {
+        "model_name_or_path": str(folder / "model"),
+        "dataset_name": str(folder / "train.jsonl"),
+        "eval_dataset_name": str(folder / "test.jsonl"),
+        "rewards": [{"name": reward, **entry} for reward, entry in task.rewards.items()],
+        "num_generations": task.generations,
+        **({"max_steps": arguments.steps} if arguments.steps else {}),
+    }
+    dump = str(folder / name / "untrained")
+    if OFFLINE in arguments.estimators:
+        run_recipe(RECIPE, {**shared, **RECORDING, "output_dir": dump}, quiet=True)
+    methods = {**PPO, OFFLINE: {"estimator": "gdpo", "recorded_rollouts": dump}}
 
     def compare(place: str, seeds: range, rates: dict[str, float]) -> report.Outcomes:
-        overrides = {
-            "model_name_or_path": str(folder / "model"),
-            "dataset_name": str(folder / "train.jsonl"),
-            "eval_dataset_name": str(folder / "test.jsonl"),
-            "rewards": [{"name": reward, **entry} for reward, entry in task.rewards.items()],
-            "num_generations": task.generations,
-            "output_dir": str(folder / name / place),
-            **({"max_steps": arguments.steps} if arguments.steps else {}),
-        }
-        own = {estimator: {"learning_rate": rate} for estimator, rate in rates.items()}
+        overrides = {**shared, "output_dir": str(folder / name / place)}
+        own = {row: {"learning_rate": rate, **methods.get(row, {})} for row, rate in rates.items()}
         summary = compare_recipe(RECIPE, list(rates), list(seeds), overrides, per_estimator=own, quiet=True)
-        return report.read_outcomes(summary, task.maxima, task.threshold)
+        return report.read_outcomes(summary, task.maxima, task.threshold, offline=[OFFLINE])
 
-    search_seeds = range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + arguments.search_seeds)
-    rates, estimators = arguments.learning_rates, arguments.estimators
-    if arguments.fixed_rates:
-        rate = arguments.fixed_rates[arguments.tasks.index(name)]
-        return compare("final", range(arguments.seeds), dict.fromkeys(estimators, rate))
-    trials = [compare(f"search-{rate:g}", search_seeds, dict.fromkeys(estimators, rate)) for rate in rates]
-    worst = {estimator: [trial[estimator].worst.mean() for trial in trials] for estimator in estimators}
-    chosen = {estimator: rates[np.argmax(scores)] for estimator, scores in worst.items()}
-    print_table(
-        f"{name}: worst reward on the search seeds, by learning rate",
-        ["estimator", *(f"{rate:g}" for rate in rates), "chosen"],
-        [[estimator, *worst[estimator], f"{chosen[estimator]:g}"] for estimator in estimators],
-    )
+    fixed = arguments.fixed_rates and arguments.fixed_rates[arguments.tasks.index(name)]
+    chosen = dict.fromkeys(arguments.estimators, fixed)
+    if searched := [row for row in chosen if fixed is None or row in methods]:
+        seeds, rates = range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + arguments.search_seeds), arguments.learning_rates
+        trials = [compare(f"search-{rate:g}", seeds, dict.fromkeys(searched, rate)) for rate in rates]
+        worst = {row: [trial[row].worst.mean() for trial in trials] for row in searched}
+        chosen |= {row: rates[np.argmax(scores)] for row, scores in worst.items()}
+        print_table(
+            f"{name}: worst reward on the search seeds, by learning rate",
+            ["estimator", *(f"{rate:g}" for rate in rates), "chosen"],
+            [[row, *worst[row], f"{chosen[row]:g}"] for row in searched],
+        )
     return compare("final", range(arguments.seeds), chosen)
 
 
@@ -85,7 +97,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--learning-rates", nargs="+", type=float, default=LEARNING_RATES)
     parser.add_argument("--search-seeds", type=int, default=3, help="how many seeds try each learning rate")
-    parser.add_argument("--fixed-rates", nargs="+", type=float, help="one for each task, in place of the search")
+    parser.add_argument("--fixed-rates", nargs="+", type=float, help="one a task: then only PPO and recorded search")
     parser.add_argument("--plot", type=Path, help="an image file for the learning curves")
     arguments = report.parse_arguments(parser, argv)
     if arguments.seeds > FIRST_SEARCH_SEED:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.learning import codes, report, smollm, tiny
+from trl_multiadv.reward_log import read_groups
 
 PAIR = ["--estimators", "gdpo", "decoupled_shrinkage", "--seeds", "2", "--steps", "4"]
 
@@ -56,7 +57,16 @@ def test_verdicts_allow_for_the_number_of_tests(capsys):
     assert verdicts == {"worse": "win", "better": "loss", "same": "tie", "marginal": "tie"}
 
 
-@pytest.mark.parametrize("flags", [["--seeds", "1"], ["--steps", "3"], ["--against", "dr_grpo"], ["--seeds", "1001"]])
+def test_offline_training_is_not_tested_for_speed(capsys):
+    offline = outcome([0.1, 0.11, 0.12])._replace(curves=pd.DataFrame())
+    report.print_report({"task": {"ours": outcome([0.5] * 3), "same": outcome([0.5] * 3), "offline": offline}}, "ours")
+    worst, speed = capsys.readouterr().out.split("Worst reward")[1].split("Completions to the threshold")
+    assert "offline" in worst and "offline" not in speed and "same" in speed
+
+
+@pytest.mark.parametrize(
+    "flags", [["--seeds", "1"], ["--steps", "3"], ["--against", "dr_grpo"], ["--seeds", "1001"], ["--fixed-rates", "1"]]
+)
 def test_bad_options_are_refused_before_any_work(flags, tmp_path, capsys):
     with pytest.raises(SystemExit):
         tiny.main(["--folder", str(tmp_path / "runs"), *flags])
@@ -86,6 +96,19 @@ def test_tiny_benchmark_trains_at_the_best_searched_rate_and_resumes(tmp_path, c
     second = capsys.readouterr()
     assert second.out == first.out
     assert "Run 1 of" in first.err and "Run 1 of" not in second.err
+
+
+@pytest.mark.slow
+def test_ppo_and_offline_training_get_as_many_completions_and_their_own_search(tmp_path):
+    codes.prepare(tmp_path, pretraining_steps=20)
+    rows = {"gdpo": 0.001, "ppo_g1": 0.02, "recorded": 0.02}
+    search = ["--fixed-rates", "0.001", "--search-seeds", "1", "--learning-rates", "0.02"]
+    plan = ["--estimators", *rows, "--against", "gdpo", "--seeds", "2", "--steps", "4"]
+    tiny.main(["--folder", str(tmp_path), "--tasks", "scales", *search, *plan])
+    for row, rate in rows.items():
+        run = tmp_path / "scales/final" / row / "seed-1"
+        assert read(run / "results.json")["settings"]["learning_rate"] == rate
+        assert sum(len(group["advantages"]) for group in read_groups(run)) == 256
 
 
 @pytest.mark.slow
