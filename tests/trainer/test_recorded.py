@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM
 
 from tests import dumps
 from tests.dumps import GROUPS
-from tests.tiny import tiny_tokenizer
+from tests.tiny import CHAT_TEMPLATE, tiny_tokenizer
 from tests.trainer.helpers import Recorder, completions_in, logged, make_config, weights_of
 from trl_multiadv import compute_advantages, reward_log, rewards
 
@@ -137,15 +137,28 @@ def test_a_prompt_is_sent_as_this_model_would_get_it(make, tmp_path, recorded, d
     assert {row[0] for row in rows_of(trainer)} == {sent}
 
 
+def test_a_message_is_written_and_ended_as_the_template_does_it(make, tmp_path):
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = CHAT_TEMPLATE.replace(
+        "{{ message.content }}<eos>", "{{ message.why }}{{ message.content }}<unk>"
+    )
+    turns = [[{"role": "assistant", "content": "a", "why": "b"}], [{"role": "assistant", "content": "c"}]]
+    dump = dumps.verl(tmp_path / "dump", [(chat("q"), [(turn, 1.0, 0.0) for turn in turns])])
+    trainer = make(dump, extra={"processing_class": tokenizer}, generation_kwargs={"eos_token_id": [1, 2]})
+    assert [row[1] for row in rows_of(trainer)] == ["ba<unk>", "c<unk>"]
+
+
 def test_columns_come_from_the_dataset_and_held_out_prompts_are_left_out(make, tmp_path):
-    def hinted(prompts, hint, **_):
+    def hinted(prompts, hint, log_extra, **_):
+        log_extra("hint", hint)
         assert [prompt[-1]["content"][0] for prompt in prompts] == hint
         return [0.0] * len(hint)
 
     dump = dumps.lists(tmp_path / "dump", column="problem")
-    dataset = Dataset.from_list([{"prompt": chat(text), "hint": text[0]} for text in ("one", "two")])
+    dataset = Dataset.from_list([{"prompt": chat(text), "hint": text[0], "completions": []} for text in ("one", "two")])
     held_out = Dataset.from_list([{"prompt": chat(" Two", "Be brief."), "hint": " "}])
-    trainer = make(dump, [*STORED, hinted], dataset, {"eval_dataset": held_out}, per_device_eval_batch_size=4)
+    options = {"per_device_train_batch_size": 8, "per_device_eval_batch_size": 4, "log_completions": True}
+    trainer = make(dump, [*STORED, hinted], dataset, {"eval_dataset": held_out}, **options)
     assert {row[0] for row in rows_of(trainer)} == {"u:one<eos>a:"}
     figures = trainer.evaluate()
     assert figures["eval_rewards/x/mean"] is None and figures["eval_rewards/hinted/mean"] == 0

@@ -12,6 +12,7 @@ from ....data.columns import ANSWER_COLUMNS
 from ....data.held_out import question
 from ....data.prompts import Prompt
 from ....data.recorded.dump import Dump, Sample, Turn
+from ....rewards.base import TRL_ARGUMENTS
 from ....rewards.stored import STORED_SCORES, stored
 from ....rewards.text import Turns
 from ....transcripts import transcript
@@ -97,6 +98,7 @@ class Groups:
             {**fallback, **sample.columns, **chosen, STORED_SCORES: partial(self._stored, group, place)}
             for place, sample in enumerate(samples)
         ]
+        rows = [{name: cell for name, cell in row.items() if name not in TRL_ARGUMENTS} for row in rows]
         prompt_ids = self._prompt_ids(rows[0])
         return [self._completion(row, sample, prompt_ids) for row, sample in zip(rows, samples, strict=True)]
 
