@@ -40,9 +40,9 @@ ONE_RANK_IDLE = [LONG, "defg", "ihg", "ihg"]
 def whole_weights(model):
     parameters, gathered = [each for each in model.parameters() if each.requires_grad], nullcontext()
     if hasattr(parameters[0], "ds_id"):
-        from deepspeed.zero import GatheredParameters
+        from deepspeed import zero
 
-        gathered = GatheredParameters(parameters)
+        gathered = zero.GatheredParameters(parameters)
     with gathered, torch.no_grad():
         return torch.cat([(each.full_tensor() if isinstance(each, DTensor) else each).flatten() for each in parameters])
 

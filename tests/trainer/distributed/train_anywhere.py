@@ -2,6 +2,7 @@
 
 import os
 import sys
+from importlib import import_module
 
 import torch
 import transformers.training_args
@@ -17,9 +18,8 @@ def shard_on_cpus():
         PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_GPU)
         PartialState.set_device = lambda self: setattr(self, "device", torch.device("cpu"))
         if os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true":
-            import deepspeed.comm.torch
-
-            deepspeed.comm.torch.build_shm_op = lambda: None  # It serves inference, and takes minutes to compile.
+            # This operator serves inference, and takes minutes to compile.
+            import_module("deepspeed.comm.torch").build_shm_op = lambda: None
 
 
 if __name__ == "__main__":
