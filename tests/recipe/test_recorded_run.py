@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from tests import dumps
 from tests.recipe.support import write_recipe
 from trl_multiadv import reward_log
-from trl_multiadv.recipe import run_recipe
+from trl_multiadv.recipe import evaluate_recipe, run_recipe
 from trl_multiadv.recipe.check import check_recipe
 
 
@@ -45,6 +46,20 @@ def test_check_judges_the_recorded_completions(recipe):
     assert report["rewards"]["kept"]["groups"]["vary"] > 0
     assert [problem for problem in report["problems"] if problem["reward"]] == []
     assert "6 of the 22 recorded groups have a held-out prompt" in str(report["notes"])
+
+
+def test_without_a_dataset_the_prompts_come_from_the_dump(tmp_path, tiny_model):
+    dumps.verl(tmp_path / "dump", [(f"u:{prompt}a:", rows) for prompt, rows in dumps.GROUPS])
+    rewards = [{"name": "x", "use": "stored"}, {"use": "math_accuracy"}]
+    keys = {"dataset_name": None, "task_kwargs": None, "eval_size": None, "prompt_format": "chat", "max_steps": 1}
+    path = write_recipe(tmp_path, tiny_model, recorded_rollouts="dump", rewards=rewards, **keys)
+    assert run_recipe(path, quiet=True)["held_out"] is None
+
+    results = run_recipe(path, {"eval_size": 1, "log_reward_text": True, "max_steps": 2}, quiet=True)
+    (held_out, _) = map(json.loads, (tmp_path / "run" / "held_out_after.jsonl").read_text().splitlines())
+    prompts = [held_out["row"]["prompt"], *(group["prompt"] for group in reward_log.read_groups(tmp_path / "run"))]
+    assert {prompt[0]["content"] for prompt in prompts} == {"one", "two", "three"} and prompts[0] not in prompts[1:]
+    assert evaluate_recipe(model=tmp_path / "run")["sampled"]["rewards"] == results["after"]
 
 
 def test_the_dump_is_not_moved_aside_as_an_earlier_run(recipe):

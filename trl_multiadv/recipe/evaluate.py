@@ -73,6 +73,7 @@ def evaluate_recipe(
             if name not in names:
                 raise ValueError(f"The pass threshold is for {name!r}, which is not a reward. {suggest(name, names)}")
         train, held_out = recipe.load_data()
+        recipe.args.recorded_rollouts, recipe.args.beta = None, 0.0  # A dump may only have supplied the prompts.
         if held_out is None:
             raise ValueError("The recipe has no held-out prompts. Set eval_size or eval_dataset_name.")
         if task is not None:

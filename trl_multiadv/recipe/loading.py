@@ -29,6 +29,7 @@ from .files import beside, find_recipe, read_recipe
 from .hardware import hardware_defaults
 from .keys import RecipeArguments, build_section, check_settings
 from .progress import say
+from .recorded import splits_of_dump
 from .vllm_shutdown import closing_vllm
 
 _REQUIRED = {
@@ -70,6 +71,8 @@ class Recipe:
             if self.mixture:
                 required = {task: columns(task) for task in self.mixture.parts}
                 train, held_out = self.mixture.load(required, self.base, whole_rows)
+            elif not self.data.dataset_name:
+                train, held_out = splits_of_dump(self, columns())
             else:
                 train, held_out = load_splits(
                     self.data, required_columns=columns(), base=self.base, whole_rows=whole_rows
@@ -169,7 +172,7 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
     mixture = Mixture.parse(settings) if settings.get("mixture") else None
     of_mixture = mixture.config(settings.get("task_shares")) if mixture else {}
     agent = build_agent({**settings, **of_mixture}, base)
-    replaced = {"rewards": has_own_reward(agent.kind), "dataset_name": mixture is not None}
+    replaced = {"rewards": has_own_reward(agent.kind), "dataset_name": mixture or settings.get("recorded_rollouts")}
     for key, example in _REQUIRED.items():
         if not settings.get(key) and not replaced.get(key):
             raise ValueError(f"The recipe needs {key!r}: {example}.")
