@@ -1,15 +1,17 @@
 """The first batch's comparison of fast and plain log-probabilities, on a few shortened rows."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import GenerationConfig, GenerationMixin, PreTrainedModel
 
 from .decoding import decoder_for
 from .linears import lean_linears
 from .logprobs import Plain, packed_logprobs
+from .prefill import shared_prefill
 from .support import Unsupported
 
 PADDING, PROMPT_TOKENS, COMPLETION_TOKENS, DECODING_STEPS = 2, 32, 8, 3
@@ -79,7 +81,27 @@ def check_decoding(model: PreTrainedModel, ids: Tensor, mask: Tensor, mixed: boo
             steps.append(decoder.logits)
     positions = (mask.cumsum(1) - 1).clamp(min=0)
     output = model(ids, attention_mask=mask, position_ids=positions, use_cache=False, logits_to_keep=len(steps))
-    plain = output.logits[:, -len(steps) :].float().log_softmax(-1)
-    fast = torch.stack([logits.to(plain) for logits in steps], dim=1).log_softmax(-1)
-    errors = (fast - plain).abs().masked_fill(plain.isneginf(), 0)
-    _require_close((plain.exp() * errors).sum(-1).mean(), model, mixed)
+    _require_close(_distance(torch.stack(steps, dim=1), output.logits[:, -len(steps) :]), model, mixed)
+
+
+def check_prefill(model: PreTrainedModel, mixed: bool) -> None:
+    """A layer that keeps its state outside the cache shows in the step after the prompts."""
+    ids = torch.tensor([[3, 4, 5], [3, 4, 5], [7, 6, 4]], device=model.device)
+    config = GenerationConfig(max_new_tokens=2, do_sample=False, output_logits=True, return_dict_in_generate=True)
+
+    def step() -> Tensor:
+        output = cast(GenerationMixin, model).generate(
+            ids, config, prefix_allowed_tokens_fn=lambda row, _: [6 + row], attention_mask=torch.ones_like(ids)
+        )
+        return output["logits"][-1]
+
+    with shared_prefill(model):
+        fast = step()
+    _require_close(_distance(fast, step()), model, mixed)
+
+
+def _distance(fast: Tensor, plain: Tensor) -> Tensor:
+    """From logits, the mean difference in the log-probability of a sampled token."""
+    plain = plain.float().log_softmax(-1)
+    errors = (fast.to(plain).log_softmax(-1) - plain).abs().masked_fill(plain.isneginf(), 0)
+    return (plain.exp() * errors).sum(-1).mean()

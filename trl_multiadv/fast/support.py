@@ -14,10 +14,14 @@ def transformer_of(model: Any) -> PreTrainedModel:
     return model if isinstance(model, PreTrainedModel) else model.get_base_model()
 
 
-def model_obstacle(model: Any) -> str | None:
+def adapter_obstacle(model: Any) -> str | None:
     for adapter in getattr(model, "peft_config", {}).values():
         if adapter.peft_type != "LORA" or getattr(adapter, "alora_invocation_tokens", None):
             return "the adapter is not a LoRA that treats all tokens alike"
+    return None
+
+
+def model_obstacle(model: Any) -> str | None:
     transformer = transformer_of(model)
     config = transformer.config.get_text_config()
     if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:

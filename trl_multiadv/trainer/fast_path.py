@@ -16,8 +16,9 @@ from ..fast.decoding import decode
 from ..fast.head import check_head, with_lean_head
 from ..fast.linears import lean_linears, replaced
 from ..fast.logprobs import LogProbs, Plain, is_packable, packed_logprobs
-from ..fast.self_check import check_decoding, check_scoring, failure_of
-from ..fast.support import Unsupported, generation_obstacle, model_obstacle, transformer_of
+from ..fast.prefill import shared_prefill
+from ..fast.self_check import check_decoding, check_prefill, check_scoring, failure_of
+from ..fast.support import Unsupported, adapter_obstacle, generation_obstacle, model_obstacle, transformer_of
 from .adapter import TRL
 
 logger = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ class FastPath:
 
     @property
     def enabled(self) -> bool:
-        """Whether prompts are shared. It is the same on every rank, which `can_pack` is not."""
+        """Whether the model takes packed rows. It is the same on every rank, which `can_pack` is not."""
         return self.selects_rows and self._model_is_supported
 
     @property
@@ -79,12 +80,12 @@ class FastPath:
         if self.sharded:
             self._holds(_GENERATION, "FSDP and ZeRO-3 make every forward pass a collective call")
             return nullcontext()
-        if not self.enabled:
-            return nullcontext()
         if has_images:
             self._fall_back(_EVERYTHING, "the batch has images")
             return nullcontext()
         model = cast(GenerationMixin, trl.unwrap(trl.model_wrapped))
+        if not self.enabled:
+            return shared_prefill(transformer_of(model)) if self._prefill_can_be_shared else nullcontext()
         return replaced(model, "generate", partial(self._generate, model.generate))
 
     @contextmanager
@@ -199,19 +200,32 @@ class FastPath:
         model = self._trl.unwrap(self._trl.model)
         noise = "NEFTune's noise depends on the padded length" if self._trl.args.neftune_noise_alpha else None
         # FSDP gathers the embeddings when the outermost module is called, which may be PEFT's.
-        inspection = partial(inspect_attention, cast(PreTrainedModel, model))
-        return self._holds("sharing prompts", noise or model_obstacle(model) or failure_of(inspection, model))
+        # ZeRO-3 prefetches for the modules that ran last time, and TRL's fused head cannot take a weight in transit.
+        entry = transformer_of(model).base_model if self._trl.zero_stage == 3 else model
+        inspection = partial(inspect_attention, cast(PreTrainedModel, entry))
+        obstacle = noise or adapter_obstacle(model) or model_obstacle(model) or failure_of(inspection, model)
+        return self._holds("decoding and log-probabilities", obstacle)
+
+    @cached_property
+    def _prefill_can_be_shared(self) -> bool:
+        model = self._trl.unwrap(self._trl.model)
+        check = partial(check_prefill, transformer_of(model), self._mixed_precision)
+        return not (adapter_obstacle(model) or failure_of(check, model))
 
     @cached_property
     def _head_can_be_lean(self) -> bool:
         """Most heads cannot, and TRL's own is then no loss to report."""
         trl = self._trl
         # The lean head's entropy has no gradient.
-        if self.sharded or trl.accelerator.mixed_precision != "no" or trl.entropy_bonus_enabled:
+        if self.sharded or self._mixed_precision or trl.entropy_bonus_enabled:
             return False
         model = trl.unwrap(trl.model)
         check = partial(check_head, partial(trl.plain_logprobs, model), transformer_of(model), trl.temperature)
         return failure_of(check, model) is None
+
+    @property
+    def _mixed_precision(self) -> bool:
+        return self._trl.accelerator.mixed_precision != "no"
 
     def _holds(self, part: str, obstacle: str | None) -> bool:
         """Whether there is no obstacle. All ranks meet the same one, so only the first reports it."""
@@ -222,7 +236,7 @@ class FastPath:
     def _passes(self, part: str, check: Callable[[bool], None], model: nn.Module) -> bool:
         """Run a part's self-check the first time, and remember the verdict."""
         if part not in self.verdicts:
-            self.verdicts[part] = failure_of(partial(check, self._trl.accelerator.mixed_precision != "no"), model)
+            self.verdicts[part] = failure_of(partial(check, self._mixed_precision), model)
         reason = self.verdicts[part]
         return reason is None or self._fall_back(part, reason)
 
