@@ -40,6 +40,7 @@ def test_no_attribute_in_the_trainer_is_read_from_an_untyped_object(monkeypatch)
 @pytest.mark.lint
 def test_the_trainers_attributes_are_made_in_constructors():
     """Anywhere else, assigning to a misspelt attribute would make a new one, which mypy accepts."""
+    from trl import GRPOConfig
 
     def assigned(node):
         stores = (each for each in ast.walk(node) if isinstance(each, ast.Attribute) and type(each.ctx) is ast.Store)
@@ -50,4 +51,5 @@ def test_the_trainers_attributes_are_made_in_constructors():
         made = {name for each in cls.body if getattr(each, "name", "") == "__init__" for name in assigned(each)}
         fields = (each for each in cls.body if isinstance(each, ast.Assign | ast.AnnAssign))
         declared = {name.id for each in fields for name in getattr(each, "targets", None) or [each.target]}
-        assert assigned(cls) <= made | declared, cls.name
+        inherited = set(GRPOConfig.__dataclass_fields__) if cls.name == "MultiAdvConfig" else set()
+        assert assigned(cls) <= made | declared | inherited, cls.name

@@ -1,7 +1,10 @@
 """What the fast path does not cover. Each function returns the reason, or None where all is well."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from peft import PeftConfig
+from torch import nn
 from transformers import GenerationConfig, PreTrainedModel
 
 
@@ -14,8 +17,20 @@ def transformer_of(model: Any) -> PreTrainedModel:
     return model if isinstance(model, PreTrainedModel) else model.get_base_model()
 
 
-def adapter_obstacle(model: Any) -> str | None:
-    for adapter in getattr(model, "peft_config", {}).values():
+def backbone_of(model: nn.Module) -> nn.Module:
+    return transformer_of(model).base_model
+
+
+def head_of(model: nn.Module) -> nn.Linear:
+    return transformer_of(model).get_output_embeddings()
+
+
+def adapters_of(model: nn.Module) -> Mapping[str, PeftConfig]:
+    return getattr(model, "peft_config", {})
+
+
+def adapter_obstacle(model: nn.Module) -> str | None:
+    for adapter in adapters_of(model).values():
         if adapter.peft_type != "LORA" or getattr(adapter, "alora_invocation_tokens", None):
             return "the adapter is not a LoRA that treats all tokens alike"
     return None

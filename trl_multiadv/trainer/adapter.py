@@ -35,6 +35,15 @@ def check_overrides(subclass: type) -> None:
             raise moved(f"GRPOTrainer has no method {name}")
 
 
+def dataset_of(prompts: Sequence[object]) -> Dataset:
+    return Dataset.from_dict({"prompt": prompts})
+
+
+def dataset_columns(dataset: object) -> Sequence[str]:
+    """Empty where they are unknown, as a stream's may be."""
+    return getattr(dataset, "column_names", None) or ()
+
+
 class Table(TypedDict):
     """The latest completions of all ranks, which TRL prints and saves."""
 

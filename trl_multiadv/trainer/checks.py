@@ -17,6 +17,7 @@ from ..rewards.inspection import is_per_turn, name_of
 from ..targets import Target
 from ..validation import Count, Natural, Number, Options, Text
 from ..weights.schedules import Curriculum, Schedule, parse_schedule
+from .adapter import dataset_columns
 from .config import MultiAdvConfig
 from .critic.checks import check_critic
 from .environments import check_weight_count, own_reward_names
@@ -86,7 +87,7 @@ def check_before_loading(
     options, estimator = _check_config(args, choice)
     if options.dynamic_sampling and dataset is not None and not isinstance(dataset, Sized):
         raise ValueError("dynamic_sampling draws new prompts by index, which a streaming dataset does not allow.")
-    if options.dynamic_sampling and {"image", "images"} & set(getattr(dataset, "column_names", ())):
+    if options.dynamic_sampling and {"image", "images"} & set(dataset_columns(dataset)):
         raise ValueError("dynamic_sampling cannot merge batches that contain images.")
     check_tasks(options.task_column, options.task_shares, dataset)
     setup_for = lru_cache(partial(_check_names, options, estimator, _per_turn(functions, args)))

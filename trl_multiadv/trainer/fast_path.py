@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 from accelerate.utils import is_compiled_module
 from torch import Tensor, nn
-from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
+from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from ..fast.attention import inspect_attention, install
 from ..fast.decoding import decode
@@ -18,7 +18,14 @@ from ..fast.linears import lean_linears, replaced
 from ..fast.logprobs import LogProbs, Plain, is_packable, packed_logprobs
 from ..fast.prefill import shared_prefill
 from ..fast.self_check import check_decoding, check_prefill, check_scoring, failure_of
-from ..fast.support import Unsupported, adapter_obstacle, generation_obstacle, model_obstacle, transformer_of
+from ..fast.support import (
+    Unsupported,
+    adapter_obstacle,
+    backbone_of,
+    generation_obstacle,
+    model_obstacle,
+    transformer_of,
+)
 from .adapter import TRL
 
 logger = logging.getLogger(__name__)
@@ -83,10 +90,10 @@ class FastPath:
         if has_images:
             self._fall_back(_EVERYTHING, "the batch has images")
             return nullcontext()
-        model = cast(GenerationMixin, trl.unwrap(trl.model_wrapped))
+        model = trl.unwrap(trl.model_wrapped)
         if not self.enabled:
             return shared_prefill(transformer_of(model)) if self._prefill_can_be_shared else nullcontext()
-        return replaced(model, "generate", partial(self._generate, model.generate))
+        return replaced(model, "generate", partial(self._generate, trl.generate))
 
     @contextmanager
     def scoring_by(self, scorer: Scorer) -> Iterator[None]:
@@ -201,7 +208,7 @@ class FastPath:
         noise = "NEFTune's noise depends on the padded length" if self._trl.args.neftune_noise_alpha else None
         # FSDP gathers the embeddings when the outermost module is called, which may be PEFT's.
         # ZeRO-3 prefetches for the modules that ran last time, and TRL's fused head cannot take a weight in transit.
-        entry = transformer_of(model).base_model if self._trl.zero_stage == 3 else model
+        entry = backbone_of(model) if self._trl.zero_stage == 3 else model
         inspection = partial(inspect_attention, cast(PreTrainedModel, entry))
         obstacle = noise or adapter_obstacle(model) or model_obstacle(model) or failure_of(inspection, model)
         return self._holds("decoding and log-probabilities", obstacle)

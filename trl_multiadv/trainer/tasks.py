@@ -10,6 +10,7 @@ from datasets import Dataset
 from torch import Tensor
 
 from ..names import suggest
+from .adapter import dataset_columns
 from .rollout import Inputs, Rollout
 
 
@@ -34,7 +35,7 @@ def check_tasks(column: str | None, shares: Mapping[str, float] | None, dataset:
         if shares:
             raise ValueError("`task_shares` needs `task_column`, the column that holds each row's task.")
         return
-    if (columns := getattr(dataset, "column_names", None)) and column not in columns:
+    if (columns := dataset_columns(dataset)) and column not in columns:
         raise ValueError(f"The dataset has no column {column!r}, which task_column names. {suggest(column, columns)}")
     if shares and not any(shares.values()):
         raise ValueError("Every task has a share of 0, which leaves nothing to train on.")

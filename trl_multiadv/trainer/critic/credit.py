@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ...estimators.explain import Explanation, explain
 from ...estimators.gae import returns, token_advantages
 from ...estimators.stats import Moments
-from ...fast.support import transformer_of
+from ...fast.support import head_of
 from ..adapter import TRL
 from ..checks import Setup
 from ..fast_path import FastPath
@@ -26,9 +26,8 @@ class CriticCredit:
 
     def __init__(self, trl: TRL, fast: FastPath, setup: Setup) -> None:
         self._trl, self._fast, self._setup = trl, fast, setup
-        lm_head: torch.nn.Linear = transformer_of(trl.model).get_output_embeddings()
         rate, add_up = setup.options.critic_learning_rate, lambda each: trl.accelerator.reduce(each, "sum")
-        self.critic = Critic(setup.names, lm_head.in_features, rate, trl.args.seed, trl.device, add_up)
+        self.critic = Critic(setup.names, head_of(trl.model).in_features, rate, trl.args.seed, trl.device, add_up)
 
     def assign(self, rollout: Rollout, weights: Tensor) -> Assignment:
         trl, estimator, critic = self._trl, self._setup.estimator, self.critic

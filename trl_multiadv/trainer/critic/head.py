@@ -64,9 +64,10 @@ class Critic:
         """Lower each head's mean squared error over the tokens of all ranks. Every rank must call this."""
         targets = self.units.standardise(returns).float().to(self._device)
         counts = self._add_up((~targets.isnan()).sum(0)).clamp(min=1)
+        parts: Sequence[Tensor] = targets.split([len(part) for part in states])
         parameters = list(self._network.parameters())
         for _ in range(UPDATES):
-            for part, target in zip(states, targets.split([len(part) for part in states]), strict=True):
+            for part, target in zip(states, parts, strict=True):
                 errors = (self._predict(part) - target.nan_to_num(0)) * ~target.isnan()
                 (errors.square() / counts).sum().backward()
             for parameter in parameters:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from ...fast.packing import Packing
-from ...fast.support import transformer_of
+from ...fast.support import backbone_of
 from ..adapter import TRL
 from ..fast_path import FastPath
 from ..rollout import Batch, sequences, written
@@ -45,7 +45,7 @@ def _packed(trl: TRL, ids: Tensor, mask: Tensor, wanted: Tensor) -> Tensor:
     def swap_inputs(module: nn.Module, args: object, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
         return (), kwargs | packing.inputs()
 
-    with _backbone(trl).register_forward_pre_hook(swap_inputs, with_kwargs=True):
+    with backbone_of(trl.unwrap(trl.model)).register_forward_pre_hook(swap_inputs, with_kwargs=True):
         stand_in = ids[:1, -2:]
         return _run(trl, stand_in, torch.ones_like(stand_in))[0, -int(branches.sum()) :][wanted[branches]]
 
@@ -59,12 +59,8 @@ def _run(trl: TRL, ids: Tensor, mask: Tensor) -> Tensor:
         found.append(states)
         output["last_hidden_state"] = states[:, -ids.size(1) :]  # A stand-in is shorter than the packed sequence.
 
-    with _backbone(trl).register_forward_hook(keep):
+    with backbone_of(trl.unwrap(trl.model)).register_forward_hook(keep):
         trl.plain_logprobs(trl.model, ids, mask, 1)
     if len(found) != 1:
         raise ValueError("The critic cannot read this model's hidden states: it does not call its backbone once.")
     return found[0]
-
-
-def _backbone(trl: TRL) -> nn.Module:
-    return transformer_of(trl.unwrap(trl.model)).base_model

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
+from ...fast.support import adapters_of
 from ..adapter import TRL
 from ..checks import Setup
 from ..fast_path import FastPath
@@ -48,7 +49,7 @@ class Regression:
         # A new adapter is switched off. Of one that was trained before, TRL keeps a copy.
         adapter: AbstractContextManager[object] = nullcontext()
         if isinstance(policy, PeftModel):
-            adapter = use_adapter(policy, "ref" if "ref" in policy.peft_config else None)
+            adapter = use_adapter(policy, "ref" if "ref" in adapters_of(policy) else None)
         model, width = trl.model if trl.ref_model is None else trl.ref_model, batch["completion_ids"].size(1)
         options = getattr(trl.args, "gradient_checkpointing_kwargs", None)
         with adapter, disable_gradient_checkpointing(trl.model, options):

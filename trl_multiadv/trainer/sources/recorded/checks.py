@@ -13,6 +13,7 @@ from ....data.recorded.layouts import find_files
 from ....names import suggest
 from ....rewards.base import columns_of, stored_in
 from ....rewards.inspection import RewardFunc, is_per_turn, name_of
+from ...adapter import dataset_columns, dataset_of
 from ...objectives.checks import changed_loss_options
 from ...reward_guard import unique_names
 
@@ -59,7 +60,7 @@ def check_recorded(
     dump = open_dump(path)
     plain = [each for each in functions if callable(each) and not isinstance(each, nn.Module)]
     rewards = dict(zip(unique_names(list(map(name_of, plain))), plain, strict=True))
-    columns = () if dataset is None else dataset.column_names
+    columns = dataset_columns(dataset)
     for column, reader in lacking_columns(dump, rewards, getattr(args, "task_column", None)).items():
         if column not in columns:
             raise ValueError(
@@ -72,9 +73,7 @@ def check_recorded(
 
 def blank_dataset(dump: Dump) -> Dataset:
     """From its first row's kind of prompt, TRL tells whether the end of a turn ends a completion."""
-    return Dataset.from_dict(
-        {"prompt": [[{"role": "user", "content": ""}] if isinstance(dump.prompt(0), list) else None]}
-    )
+    return dataset_of([[{"role": "user", "content": ""}] if isinstance(dump.prompt(0), list) else None])
 
 
 def is_stored(dump: Dump, name: str, function: object) -> bool:

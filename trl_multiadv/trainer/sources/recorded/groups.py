@@ -16,7 +16,7 @@ from ....rewards.base import TRL_ARGUMENTS
 from ....rewards.stored import STORED_SCORES, stored
 from ....rewards.text import Turns
 from ....transcripts import transcript
-from ...adapter import TRL
+from ...adapter import TRL, dataset_columns
 from ...reward_guard import guarded_rewards
 from ...row_tools import RowTools
 from ...tags import with_tags
@@ -93,7 +93,7 @@ class Groups:
                 "Some recorded prompts are text that fits neither this model's chat template nor a prompt of the "
                 "dataset. They are sent as they stand, though they may have lost their special tokens."
             )
-        fallback = {**dict.fromkeys([*self._dump.columns, *self._dataset.column_names]), **known}
+        fallback = {**dict.fromkeys([*self._dump.columns, *dataset_columns(self._dataset)]), **known}
         rows = [
             {**fallback, **sample.columns, **chosen, STORED_SCORES: partial(self._stored, group, place)}
             for place, sample in enumerate(samples)

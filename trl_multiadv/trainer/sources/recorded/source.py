@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from datasets import Dataset
 from torch import Tensor
 from trl.trainer.utils import pad
 
 from ....data.recorded.dump import open_dump
 from ....rewards.base import stored_in
 from ....rewards.stored import STORED_SCORES
-from ...adapter import TRL
+from ...adapter import TRL, dataset_of
 from ...checks import Setup
 from ...held_out import Scored
 from ...rollout import Batch, Inputs, Placement, Rollout
@@ -67,7 +66,7 @@ class RecordedRollouts:
         # TRL's loop takes the length of an epoch from its dataset, whose rows are not used.
         size = trl.args.generation_batch_size
         prompts = math.ceil(self.completions / size) * size // trl.num_generations
-        trl.train_dataset = Dataset.from_dict({"prompt": [""] * prompts})
+        trl.train_dataset = dataset_of([""] * prompts)
 
     def sample(self, completions: int) -> tuple[Inputs, Scored]:
         """About this many completions with their prompts' rows, from random groups cut to the commonest size."""
