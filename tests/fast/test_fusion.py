@@ -1,11 +1,12 @@
 import copy
+from unittest.mock import Mock
 
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
 from tests.fast.setups import ARCHITECTURES, build_model
-from trl_multiadv.fast import fusion, linears
+from trl_multiadv.fast import fusion, linears, onednn
 from trl_multiadv.fast.attention import install
 from trl_multiadv.fast.decoding import decoder_for
 
@@ -24,7 +25,7 @@ def adapted(kind="llama", dtype=torch.float32, **options):
 
 @torch.no_grad()
 def logits(model, fuse):
-    with linears.lean_linears(model, decoding=True), decoder_for(model, IDS, IDS > 0, 2, fuse) as decoder:
+    with linears.lean_linears(model), decoder_for(model, IDS, IDS > 0, 2, fuse) as decoder:
         for tokens in IDS.T[:2]:
             decoder.step(tokens)
         return decoder.logits.float()
@@ -50,7 +51,7 @@ def products(model, fuse, monkeypatch):
     ids=str,
 )
 def test_fused_logits_are_the_models_and_no_weight_changes(kind, options, monkeypatch):
-    monkeypatch.setattr(linears, "SMALL", 0)
+    monkeypatch.setattr(onednn, "SMALL", 0)
     model = adapted(kind, **options)
     before = copy.deepcopy(model.state_dict())
     expected = model(torch.cat([IDS, IDS[:, :2]], dim=1)).logits[:, -1]
@@ -63,6 +64,16 @@ def test_fused_logits_are_the_models_and_no_weight_changes(kind, options, monkey
 def test_a_layers_21_products_become_4(dtype, monkeypatch):
     model = adapted(dtype=dtype)
     assert [products(model, fuse, monkeypatch) for fuse in (False, True)] == [21, 4]
+
+
+@pytest.mark.skipif(not onednn.suits(torch.empty(onednn.SMALL)), reason="needs oneDNN on x86")
+@pytest.mark.parametrize("lora", [False, True])
+def test_layers_that_onednn_takes_are_joined_too(lora, monkeypatch):
+    monkeypatch.setattr(onednn, "SMALL", 0)
+    monkeypatch.setattr(onednn, "prepacked", spy := Mock(wraps=onednn.prepacked))
+    install(model := adapted() if lora else build_model("llama"))
+    logits(model, fuse=True)
+    assert spy.call_count == 4 * model.config.num_hidden_layers + 1
 
 
 def test_layers_beyond_the_scratch_limit_stay_as_they_are(monkeypatch):

@@ -3,7 +3,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from torch import nn
 
-from trl_multiadv.fast import linears
+from trl_multiadv.fast import onednn
 from trl_multiadv.fast.linears import lean_linears
 
 
@@ -17,12 +17,12 @@ def adapted(dtype=torch.float32, **options):
 @pytest.mark.parametrize("rows", [3, 40])
 @torch.no_grad()
 def test_outputs_equal_pefts(options, rows, monkeypatch):
-    monkeypatch.setattr(linears, "SMALL", 0)
+    monkeypatch.setattr(onednn, "SMALL", 0)
     model, inputs = adapted(**options), torch.randn(rows, 1, 8)
     torch.manual_seed(1)
     expected = model(inputs)
     torch.manual_seed(1)
-    with lean_linears(model, decoding=True):
+    with lean_linears(model):
         torch.testing.assert_close(model(inputs), expected)
 
 
@@ -43,7 +43,7 @@ def test_an_adapter_disabled_inside_the_block_is_left_out():
 
 def test_layers_are_restored_after_an_error():
     model = adapted()
-    with pytest.raises(KeyboardInterrupt), lean_linears(model, decoding=True):
+    with pytest.raises(KeyboardInterrupt), lean_linears(model):
         assert any("forward" in vars(module) for module in model.modules())
         raise KeyboardInterrupt
     assert not any("forward" in vars(module) for module in model.modules())

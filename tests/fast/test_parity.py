@@ -23,6 +23,7 @@ from tests.fast.setups import (
 from tests.trainer.agents import SCRIPT, agent, length
 from tests.trainer.test_vllm import engines  # noqa: F401
 from trl_multiadv import MultiAdvTrainer
+from trl_multiadv.fast import onednn
 from trl_multiadv.trainer import fast_path
 
 LOSSES = ["grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo"]
@@ -94,6 +95,18 @@ def test_a_frozen_head_is_lean_only_where_that_keeps_trls_gradient(tmp_path, cap
     assert_same_training(stock, fast)
     assert_same_metrics(stock, fast)
     assert (spy.called, fallbacks(caplog)) == (lean, [])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"lora": {}, "kind": "qwen2", "beta": 0.3, "gradient_checkpointing": True}, {"lora": {"use_dora": True}}, {}],
+    ids=str,
+)
+def test_layers_large_enough_for_onednn_keep_trls_gradient(tmp_path, caplog, monkeypatch, options):
+    monkeypatch.setattr(onednn, "SMALL", 0)
+    stock, fast = train_both(tmp_path, **options)
+    assert_exact_and_shorter(stock, fast, caplog)
+    assert_same_metrics(stock, fast)
 
 
 def test_each_prompt_is_computed_once_per_step(tmp_path):

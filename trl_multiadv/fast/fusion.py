@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from peft.tuners import lora
 from torch import Tensor, nn
 
-from .linears import Adapter, Forward, adapter_of, blocked, is_taken, replaced
+from . import onednn
+from .linears import Adapter, Forward, adapter_of, is_taken, replaced
 
 SCRATCH_BYTES = 2**31  # Layers beyond this stay as they are. In larger models, calls are a smaller part of the cost.
 
@@ -98,22 +98,17 @@ def _as_rms_norm(module: nn.Module) -> Forward | None:
 @contextmanager
 def fused(findings: Findings) -> Iterator[None]:
     """The stored weights are only read."""
-    groups, sizes = [], list[int]()
-    for group in findings.groups:
-        first = group[0]
-        size = sum(member.base.weight.numel() for member in group) * first.dtype.itemsize
-        gains = len(group) > 1 or first.adapter or first.dtype != first.base.weight.dtype
-        if gains and sum(sizes) + size <= SCRATCH_BYTES:
-            groups.append(group)
-            sizes.append(size)
-    # For the CPU's float32 copies. NumPy asks for huge pages, which fill faster; unused ones cost nothing.
-    floats = [size // 4 for size in sizes]
-    spaces = torch.from_numpy(np.empty(sum(floats), np.float32)).split(floats) if floats else ()
+    room = SCRATCH_BYTES
     with ExitStack() as stack:
         for module, forward in findings.norms.items():
             stack.enter_context(replaced(module, "forward", forward))
-        for group, space in zip(groups, spaces, strict=True):
-            joined = _Joined(group, space)
+        for group in findings.groups:
+            _, base, adapter, dtype = group[0]
+            size = sum(member.base.weight.numel() for member in group) * dtype.itemsize
+            gains = len(group) > 1 or adapter or dtype != base.weight.dtype or onednn.suits(base.weight)
+            if not gains or size > room:
+                continue
+            joined, room = _Joined(group), room - size
             for place, member in enumerate(group):
                 stack.enter_context(replaced(member.module, "forward", partial(joined.output, place)))
         yield
@@ -123,7 +118,7 @@ class _Joined:
     """Linear layers with one input, as one product."""
 
     @torch.no_grad()
-    def __init__(self, group: list[_Member], space: Tensor) -> None:
+    def __init__(self, group: list[_Member]) -> None:
         dtype, bases = group[0].dtype, [member.base for member in group]
         self._widths = [base.out_features for base in bases]
         weights: list[Tensor] = [base.weight for base in bases]
@@ -144,7 +139,8 @@ class _Joined:
             for rows, (_, _, adapter, _) in zip(weight.split(self._widths), group, strict=True):
                 if adapter:
                     rows.addmm_(adapter.up.weight.to(dtype), adapter.down.weight.to(dtype), alpha=adapter.scaling)
-        self._product = blocked(weight, bias, space) or partial(F.linear, weight=weight, bias=bias)
+        plain = partial(F.linear, weight=weight, bias=bias)
+        self._product = onednn.prepacked(weight, bias) if onednn.suits(weight) else plain
         self._inputs: Tensor | None = None
         self._outputs: list[Tensor] = []
 

@@ -7,10 +7,11 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
+from . import onednn
 from .logprobs import LogProbs, Plain, packed_logprobs
 from .support import Unsupported
 
-TOKENS = 256  # Whose logits are held at a time.
+TOKENS = 128  # Whose logits are held at a time.
 
 
 def check_head(plain: Plain, model: PreTrainedModel, temperature: float) -> None:
@@ -61,13 +62,13 @@ class _Head(torch.autograd.Function):
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, words: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
         logps, entropies = hidden.new_empty(2, len(hidden)).unbind()
         slopes = torch.empty_like(hidden) if ctx.needs_input_grad[0] else None
-        # Tensors of this size come fresh from the system each time, which costs more than the arithmetic on them.
-        buffers = hidden.new_empty(2, min(TOKENS, len(hidden)), len(weight))
+        # Tensors of this size may come fresh from the system, which costs more than the arithmetic on them.
+        buffer = hidden.new_empty(min(TOKENS, len(hidden)), len(weight))
+        linear = onednn.linear if onednn.suits(weight) else nn.functional.linear
         for start in range(0, len(hidden), TOKENS):
             rows = slice(start, start + TOKENS)
             chosen = words[rows, None]
-            logits, odds = buffers[:, : len(chosen)]
-            torch.mm(hidden[rows] / temperature, weight.T, out=logits)
+            logits, odds = linear(hidden[rows] / temperature, weight), buffer[: len(chosen)]
             logits -= logits.amax(dim=1, keepdim=True)
             own = logits.gather(1, chosen)[:, 0]
             torch.exp(logits, out=odds)
@@ -78,7 +79,8 @@ class _Head(torch.autograd.Function):
             logps[rows] = -nn.functional.softplus(others.log() - own)
             entropies[rows] = total.log() - weighted / total
             if slopes is not None:
-                slopes[rows] = (weight[words[rows]] * others[:, None] - odds @ weight) / (total * temperature)[:, None]
+                pull = weight[words[rows]] * others[:, None] - linear(odds, weight.T)
+                slopes[rows] = pull / (total * temperature)[:, None]
         ctx.save_for_backward(slopes)
         ctx.mark_non_differentiable(entropies := entropies.clone())
         return logps.clone(), entropies

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from peft.tuners import lora
 from torch import Tensor, nn
 
-BLOCK, FEW_ROWS, SMALL = 16, 32, 2**16
+from . import onednn
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -29,7 +29,7 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 @contextmanager
-def lean_linears(model: nn.Module, decoding: bool = False) -> Iterator[None]:
+def lean_linears(model: nn.Module) -> Iterator[None]:
     with ExitStack() as stack:
         for module in model.modules():
             forward = None
@@ -37,8 +37,8 @@ def lean_linears(model: nn.Module, decoding: bool = False) -> Iterator[None]:
                 continue
             if isinstance(module, lora.Linear) and (adapter := adapter_of(module)):
                 forward = _lora_forward(module, adapter)
-            elif type(module) is nn.Linear and decoding and type(module.weight) is nn.Parameter:
-                forward = blocked(module.weight, module.bias)
+            elif type(module) is nn.Linear and type(module.weight) is nn.Parameter and onednn.suits(module.weight):
+                forward = _onednn_forward(module)
             if forward:
                 stack.enter_context(replaced(module, "forward", forward))
         yield
@@ -69,6 +69,11 @@ def adapter_of(layer: lora.Linear) -> Adapter | None:
     return Adapter(down, up, layer.scaling[name], dropout if getattr(dropout, "p", 0.0) > 0 else None)
 
 
+def _onednn_forward(layer: nn.Linear) -> Forward:
+    weight, bias = layer.weight, layer.bias
+    return lambda inputs: onednn.linear(inputs, weight, bias)  # `is_taken` would not know a partial for ours.
+
+
 def _lora_forward(layer: lora.Linear, adapter: Adapter) -> Forward:
     """Add the adapter's term in one product, without PEFT's bookkeeping and its two passes over the output."""
     original, base, active = layer.forward, layer.base_layer, list(layer.active_adapters)
@@ -91,28 +96,3 @@ def _lora_forward(layer: lora.Linear, adapter: Adapter) -> Forward:
 
 def _cast(tensor: Tensor, like: Tensor) -> Tensor:
     return tensor if tensor.dtype == like.dtype else tensor.to(like.dtype)
-
-
-def blocked(weight: Tensor, bias: Tensor | None, space: Tensor | None = None) -> Forward | None:
-    """MKL can leave a product with few rows on one thread. As a batch of narrow products, it uses them all.
-
-    Given `space`, the weights are copied there, in the order in which those products read them.
-    """
-    plain = weight.is_cpu and weight.dtype == torch.float32 and weight.is_contiguous()
-    if not plain or len(weight) % BLOCK or weight.numel() < SMALL or not torch.backends.mkl.is_available():
-        return None
-    blocks = weight.detach().view(-1, BLOCK, weight.size(1)).mT
-    count, features = len(blocks), weight.size(1)
-    whole = weight.detach() if space is None else None
-    if space is not None:
-        blocks = space.view(blocks.shape).copy_(blocks)
-
-    def forward(inputs: Tensor) -> Tensor:
-        rows = inputs.numel() // features
-        if whole is not None and (rows > FEW_ROWS or torch.is_autocast_enabled("cpu")):
-            return F.linear(inputs, whole, bias)
-        products = torch.bmm(inputs.reshape(rows, features).expand(count, -1, -1), blocks)
-        result = products.transpose(0, 1).reshape(*inputs.shape[:-1], -1)
-        return result if bias is None else result.add_(bias)
-
-    return forward

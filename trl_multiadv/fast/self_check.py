@@ -70,7 +70,7 @@ def check_scoring(plain: Plain, model: PreTrainedModel, ids: Tensor, mask: Tenso
 
 def check_decoding(model: PreTrainedModel, ids: Tensor, mask: Tensor, mixed: bool) -> None:
     ids, mask = _rows(ids, mask)
-    with lean_linears(model, decoding=True), decoder_for(model, ids, mask, DECODING_STEPS, fuse=True) as decoder:
+    with lean_linears(model), decoder_for(model, ids, mask, DECODING_STEPS, fuse=True) as decoder:
         steps = [decoder.logits]
         for _ in range(DECODING_STEPS):
             # Row n takes its n-th likeliest token, so rows that share a prompt part ways.

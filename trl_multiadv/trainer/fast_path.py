@@ -175,7 +175,7 @@ class FastPath:
                 raise Unsupported(reason)
             if not self._passes(_GENERATION, partial(check_decoding, model, input_ids, mask), model):
                 raise Unsupported(self.verdicts[_GENERATION])
-            with lean_linears(model, decoding=True):
+            with lean_linears(model):
                 return decode(model, input_ids, mask, logits_processor, stopping_criteria, config)
 
         try:

@@ -1,0 +1,64 @@
+"""Float32 linear layers on an x86 CPU through oneDNN, with the operators that `torch.compile` emits.
+
+Eager PyTorch uses MKL, which can leave a product with few rows on one thread, and is half as fast on AMD's CPUs.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+SMALL = 2**16  # With fewer weights, the dearer call outweighs the gain.
+
+
+def suits(weight: Tensor) -> bool:
+    plain = weight.is_cpu and weight.dtype == torch.float32 and weight.is_contiguous()
+    return plain and weight.numel() >= SMALL and _available()
+
+
+def _available() -> bool:
+    backends = torch.backends
+    return bool(backends.mkl.is_available() and backends.mkldnn.is_available() and backends.mkldnn.enabled)
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, for a weight that `suits` or its transpose. What oneDNN cannot do is left to PyTorch."""
+    if inputs.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        return F.linear(inputs, weight, bias)
+    if not torch.is_grad_enabled():
+        return _product(inputs, weight, bias)
+    if weight.requires_grad or (bias is not None and bias.requires_grad):
+        return F.linear(inputs, weight, bias)
+    if inputs.ndim == 2:
+        return _Frozen.apply(inputs, weight, bias)
+    return _Frozen.apply(inputs.reshape(-1, inputs.size(-1)), weight, bias).view(*inputs.shape[:-1], len(weight))
+
+
+def prepacked(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """The layer without gradients, on a copy of its weights in the order in which the product reads them."""
+    return partial(_product, weight=torch.ops.mkldnn._reorder_linear_weight(weight, None), bias=bias)
+
+
+def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """oneDNN compiles and keeps half a megabyte for each shape, so rows are padded to one of 8 sizes an octave."""
+    rows = inputs.numel() // inputs.size(-1)
+    spare = -rows % (1 << max(rows.bit_length() - 4, 0))
+    padded = F.pad(inputs.reshape(rows, -1), (0, 0, 0, spare)) if spare else inputs
+    result = torch.ops.mkldnn._linear_pointwise.default(padded, weight, bias, "none", [], "")
+    # Unlike a slice, this is no view, so autograd lets the caller add to it in place.
+    return result.resize_(*inputs.shape[:-1], result.size(-1)) if spare else result
+
+
+class _Frozen(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(weight)
+        return _product(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        (weight,) = ctx.saved_tensors
+        return linear(gradients[0], weight.T), None, None
