@@ -14,6 +14,7 @@ from trl_multiadv.cli import main
 def shard_on_cpus():
     if not torch.cuda.is_available():
         os.environ["DS_ACCELERATOR"] = "cpu"
+        os.environ["ACCELERATE_BYPASS_DEVICE_MAP"] = "true"  # Otherwise DDP is given a GPU's index.
         transformers.training_args.is_torch_bf16_gpu_available = lambda: True
         PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_GPU)
         PartialState.set_device = lambda self: setattr(self, "device", torch.device("cpu"))
