@@ -218,3 +218,13 @@ CURRICULUM = {"y": {"type": "curriculum", "after": "x", "threshold": 0.5}}
 def test_refusals_come_before_the_model_loads(make, tmp_path, options, message):
     with pytest.raises(ValueError, match=message):
         make(dumps.log(tmp_path / "dump"), model="no/such-model", **options)
+
+
+def test_a_dump_that_stalls_is_not_blamed_on_the_model(make, tmp_path, caplog):
+    lively = [(f"a{n}", [("b", 0.0, 0.0), ("c", 1.0, 1.0)]) for n in range(8)]
+    stuck = [(f"b{n}", [("b", 0.0, 0.0)] * 2) for n in range(40)]
+    dump = dumps.verl(tmp_path / "dump", lively + stuck)
+    trainer = make(dump, per_device_train_batch_size=16, shuffle_dataset=False)
+    trainer.train()
+    assert trainer.state.global_step == 6
+    assert "stopped exploring" not in caplog.text

@@ -223,7 +223,8 @@ def _hardware(recipe: Recipe) -> dict[str, Any]:
 def _describe(recipe: Recipe, splits: Splits, recorded: RecordedRollouts | None) -> str:
     args = recipe.args
     prompts = args.generation_batch_size // args.num_generations
-    data = f"{len(splits[0])} prompts, {prompts} a batch with {args.num_generations} completions each"
+    completions = "one completion" if args.num_generations == 1 else f"{args.num_generations} completions"
+    data = f"{len(splits[0])} prompts, {prompts} a batch with {completions} each"
     return (
         f"Training {recipe.adapter or recipe.model.model_name_or_path}{' with LoRA' if recipe.model.use_peft else ''} "
         f"by {recipe.estimator} on {recorded.describe() if recorded else data} "

@@ -31,8 +31,8 @@ def small_batch_warning(estimator: Estimator, prompts: int) -> str | None:
 
 
 class Advisor:
-    def __init__(self, names: Sequence[str], estimator: Estimator, mixed: bool = False) -> None:
-        self._names, self._estimator, self._mixed = names, estimator, mixed
+    def __init__(self, names: Sequence[str], estimator: Estimator, mixed: bool = False, recorded: bool = False) -> None:
+        self._names, self._estimator, self._mixed, self._recorded = names, estimator, mixed, recorded
         self._streaks: dict[str, int] = {}
         self._said: list[str] = []
         self._scored: set[str] = set()
@@ -40,7 +40,8 @@ class Advisor:
 
     def observe(self, explanation: Explanation, weights: Tensor, completions: Sequence[object] = ()) -> list[str]:
         """The warnings that this batch makes due."""
-        collapse = self._collapse.observe(explanation.rewards, weights, completions)
+        # Recorded completions say nothing of the model in training.
+        collapse = {} if self._recorded else self._collapse.observe(explanation.rewards, weights, completions)
         unit, terms = "group" if explanation.rewards.size(1) > 1 else "batch", explanation.contributions
         explanation = replace(
             explanation,

@@ -27,7 +27,8 @@ class Record:
         self._windows = {mode: UnevenWindow(setup.names, setup.targets) for mode in ("train", "eval")}
         self._tasks = {"train": TaskWindow(setup.names), "eval": TaskWindow(setup.names)}
         self.warnings = WarningLog(trl.args.output_dir, trl.accelerator.is_main_process)
-        self.advisor = Advisor(setup.names, setup.estimator, mixed=setup.options.task_column is not None)
+        mixed, recorded = setup.options.task_column is not None, bool(setup.options.recorded_rollouts)
+        self.advisor = Advisor(setup.names, setup.estimator, mixed, recorded)
         self.batches = 0
         if warning := small_batch_warning(setup.estimator, trl.args.generation_batch_size // trl.num_generations):
             self.warn(warning)
