@@ -38,6 +38,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--tied-every", type=int, default=0, metavar="N", help="give every Nth group advantages of 0")
     add("--stop-early", action="store_true", help="let completions end before their limit")
     add("--cpu-time", action="store_true", help="count CPU seconds on one thread, for a busy machine")
+    add("--without-onednn", action="store_true", help="leave a CPU's matrix products to MKL on our side too")
     add("--json", type=Path, help="also write every measurement to this file")
     arguments = parser.parse_args()
     for name in ("repeats", "groups", "new_tokens", "long_tokens"):

@@ -30,6 +30,8 @@ def build_trainer(cls: type, workload: Workload, settings: Settings) -> Iterator
         return [0.0 if tie else float(row % workload.generations) for row, tie in enumerate(tied)]
 
     transformers.logging.disable_progress_bar()
+    if settings.without_onednn and issubclass(cls, MultiAdvTrainer):
+        torch.backends.mkldnn.enabled = False
     model, tokenizer = model_and_tokenizer(workload.model or settings.model)
     prompts = load_prompts(workload, settings, tokenizer)
     rows = workload.rows if issubclass(cls, MultiAdvTrainer) else workload.trl_rows or workload.rows

@@ -24,6 +24,7 @@ class Settings:
     tied_every: int = 0
     stop_early: bool = False
     cpu_time: bool = False
+    without_onednn: bool = False
 
 
 @dataclass(frozen=True)
