@@ -1,8 +1,10 @@
+import pandas as pd
 import pytest
 import torch
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM
+from trl.trainer import utils
 
 from tests import dumps
 from tests.dumps import GROUPS
@@ -137,14 +139,16 @@ def test_a_prompt_is_sent_as_this_model_would_get_it(make, tmp_path, recorded, d
     assert {row[0] for row in rows_of(trainer)} == {sent}
 
 
-def test_a_message_is_written_and_ended_as_the_template_does_it(make, tmp_path):
+def test_a_message_is_written_and_ended_as_the_template_does_it(make, tiny_model, tmp_path):
     tokenizer = tiny_tokenizer()
     tokenizer.chat_template = CHAT_TEMPLATE.replace(
         "{{ message.content }}<eos>", "{{ message.why }}{{ message.content }}<unk>"
     )
     turns = [[{"role": "assistant", "content": "a", "why": "b"}], [{"role": "assistant", "content": "c"}]]
     dump = dumps.verl(tmp_path / "dump", [(chat("q"), [(turn, 1.0, 0.0) for turn in turns])])
-    trainer = make(dump, extra={"processing_class": tokenizer}, generation_kwargs={"eos_token_id": [1, 2]})
+    model = AutoModelForCausalLM.from_pretrained(tiny_model)
+    model.generation_config.eos_token_id = [1, 2]
+    trainer = make(dump, extra={"processing_class": tokenizer}, model=model)
     assert [row[1] for row in rows_of(trainer)] == ["ba<unk>", "c<unk>"]
 
 
@@ -164,6 +168,29 @@ def test_columns_come_from_the_dataset_and_held_out_prompts_are_left_out(make, t
     assert figures["eval_rewards/x/mean"] is None and figures["eval_rewards/hinted/mean"] == 0
     with pytest.raises(ValueError, match="3 of the 3 recorded groups have a prompt that is not in the dataset"):
         make(dump, [hinted], Dataset.from_list([{"prompt": "other", "hint": "o"}]))
+
+
+def test_the_table_is_saved_when_text_meets_messages(make, tmp_path):
+    rows = [("a", 1.0, 0.0), ("b", 0.0, 1.0)]
+    dump = dumps.verl(tmp_path / "dump", [("u:one<eos>a:", rows), ("[Q] two [A]", rows)])
+    held_out = Dataset.from_list([{"prompt": chat("three")}, {"prompt": chat("four")}])
+    options = {"log_completions": True, "per_device_eval_batch_size": 2, "num_generations_eval": 1}
+    trainer = make(dump, extra={"eval_dataset": held_out}, **options)
+    trainer.train()
+    saved = tmp_path / "run" / "completions" / "completions_00001.parquet"
+    assert sorted(pd.read_parquet(saved)["prompt"]) == ["[Q] two [A]"] * 2 + ["one"] * 2
+    trainer.evaluate()
+    assert len(pd.read_parquet(saved)) == 2
+
+
+@pytest.mark.skipif(not hasattr(utils, "redact_secrets"), reason="this TRL logs text as it is")
+def test_a_credential_in_the_dump_is_not_logged(make, tmp_path, monkeypatch):
+    monkeypatch.setenv("SEARCH_API_KEY", secret := "open-sesame")
+    dump = dumps.verl(tmp_path / "dump", [(f"q {secret}", [(f"a {secret}", 1.0, 0.0), ("b", 0.0, 1.0)])])
+    make(dump, log_completions=True, log_reward_text=True).train()
+    table = pd.read_parquet(tmp_path / "run" / "completions").to_json()
+    for text in table, (tmp_path / "run" / "reward_log.jsonl").read_text():
+        assert secret not in text and "q <REDACTED>" in text and "a <REDACTED>" in text
 
 
 def test_a_held_out_question_is_found_in_an_unknown_template(make, tmp_path):

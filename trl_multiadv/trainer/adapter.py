@@ -12,6 +12,7 @@ from accelerate import Accelerator
 from datasets import Dataset
 from torch import Tensor, nn
 from transformers import GenerationConfig, TrainerState
+from trl.trainer import utils
 
 from ..fast.logprobs import Plain
 from .config import BaseConfig
@@ -42,6 +43,11 @@ def dataset_of(prompts: Sequence[object]) -> Dataset:
 def dataset_columns(dataset: object) -> Sequence[str]:
     """Empty where they are unknown, as a stream's may be."""
     return getattr(dataset, "column_names", None) or ()
+
+
+def redacted(texts: list[T]) -> list[T]:
+    """As TRL logs its own prompts and completions: without credentials, in the releases that remove them."""
+    return getattr(utils, "redact_secrets", list)(texts)
 
 
 class Table(TypedDict):
@@ -194,6 +200,11 @@ class TRL:
 
     def gather(self, values: Tensor) -> Tensor:
         return self.accelerator.gather(values)
+
+    def clear_table(self) -> None:
+        table = self.table
+        for column in table["prompt"], table["completion"], table["advantages"], table["rewards"], table["extra"]:
+            column.clear()
 
     def own_rows(self, total: int) -> slice:
         """This rank's part of the completions of all ranks. A group can span two parts."""

@@ -67,6 +67,8 @@ class Pipeline:
     def batch(self, inputs: Inputs) -> Batch:
         trl, training = self._trl, self._trl.training
         scheduled = self.schedules.weights(trl.reward_weights, trl.state.global_step)
+        if self.recorded and not training:
+            self.recorded.leave_table()
         rollout, sampled = (self.source if training else self.evaluation).rollouts(inputs, scheduled)
         if training:
             self._observe([as_compared(each.grouped_rewards) for each in sampled])

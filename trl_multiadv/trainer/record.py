@@ -53,8 +53,6 @@ class Record:
         # TRL logged its own advantages; the table must show ours.
         advantages = explanation.advantages.flatten()[placement.trained].float().tolist()
         replace_last(trl.table["advantages"], advantages + [0.0] * placement.padding)
-        for column in trl.table["extra"].values():  # Recorded rows have none, and evaluation's rows come after them.
-            column.extendleft([None] * (len(trl.table["prompt"]) - len(column)))
         self._windows[trl.mode].add(sampled, explanation, weights, by_turn, placement.real)
         tasks = [rollout.tasks[row] for row in placement.trained.tolist() if rollout.tasks]
         self._tasks[trl.mode].add(replace(rollout, tasks=tasks), sampled)

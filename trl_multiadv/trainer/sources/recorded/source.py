@@ -5,7 +5,6 @@ of which it is scored whole, and every completion is trained on once.
 """
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +16,8 @@ from trl.trainer.utils import pad
 from ....data.recorded.dump import open_dump
 from ....rewards.base import stored_in
 from ....rewards.stored import STORED_SCORES
-from ...adapter import TRL, dataset_of
+from ....transcripts import transcript
+from ...adapter import TRL, dataset_of, redacted
 from ...checks import Setup
 from ...held_out import Scored
 from ...rollout import Batch, Inputs, Placement, Rollout
@@ -43,6 +43,7 @@ class RecordedRollouts:
         self.completions = self._drawn = 0
         self._epoch: tuple[int, np.ndarray, np.ndarray] | None = None
         self._last: dict[int, _Group] = {}
+        self._shown = False
         sets = trl.eval_dataset
         self.hold_out(*([] if sets is None else sets.values() if isinstance(sets, dict) else [sets]))
 
@@ -113,7 +114,7 @@ class RecordedRollouts:
 
         texts: list[list[object]] = [[each.text for each in group.completions] for group in groups]
         prompts = [group.completions[0].row["prompt"] for group in groups]
-        placement = Placement(real, places[now], prompts, texts, first_new=int(begun > 0))
+        placement = Placement(real, places[now], redacted(prompts), redacted(texts), first_new=int(begun > 0))
         tasks = [tasks[first] for first in (sizes.cumsum(0) - sizes).tolist() for _ in range(width)] if tasks else []
         scores = spread(rewards, math.nan), spread(lengths, 0), spread(truncated, False)
         return Rollout(batch, *scores, width, seen.rows, tasks=tasks, placement=placement), [seen]
@@ -181,14 +182,21 @@ class RecordedRollouts:
 
     def _show(self, completions: Sequence[Completion], rewards: Tensor) -> None:
         """Put the batch into TRL's table. The record adds the advantages."""
-        table = self._trl.table
-        table["extra"].clear()
-        columns: list[tuple[deque[object], Sequence[object]]] = [
-            (table["prompt"], [each.row["prompt"] for each in completions]),
-            (table["completion"], [each.text for each in completions]),
-            (table["advantages"], []),
-            *zip(map(table["rewards"].__getitem__, self._trl.reward_names), rewards.T.tolist(), strict=True),
-        ]
-        for column, values in columns:
-            column.clear()
-            column.extend(values)
+        trl, table = self._trl, self._trl.table
+        trl.clear_table()
+        table["prompt"].extend(_of_one_kind(redacted([each.row["prompt"] for each in completions])))
+        table["completion"].extend(_of_one_kind(redacted([each.text for each in completions])))
+        for name, values in zip(trl.reward_names, rewards.T.tolist(), strict=True):
+            table["rewards"][name].extend(values)
+        self._shown = True
+
+    def leave_table(self) -> None:
+        """Make way for evaluation's rows, whose columns may be others, or of another kind."""
+        if self._shown:
+            self._trl.clear_table()
+        self._shown = False
+
+
+def _of_one_kind(cells: list[object]) -> list[object]:
+    """Older releases of TRL cannot save a column that holds both text and messages."""
+    return [transcript(cell) for cell in cells] if any(isinstance(cell, str) for cell in cells) else cells
