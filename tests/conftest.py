@@ -10,6 +10,8 @@ from tests.tiny import save_tiny_model
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# With several in sight, transformers wraps the model in DataParallel and multiplies the batch size.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
 
 
 def pytest_runtest_setup(item):

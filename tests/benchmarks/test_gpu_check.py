@@ -56,7 +56,7 @@ def test_the_whole_check_runs_on_a_cpu_and_says_so(tmp_path):
     sizes = ("prompt_tokens", "distinct_prompt_tokens", "completion_tokens", "micro_batch")
     work = {name: [[found[name][side][0][size] for size in sizes] for side in ("TRL", "fast")] for name in WORKLOADS}
     assert all(stock[:3] == fast[:3] for stock, fast in work.values())
-    assert work["long"] == [[96, 12, 179, 2], [96, 12, 179, 8]]
+    assert work["long"] == [[96, 12, 179, 2]] * 2
     assert work["repeated"][1] == [32 * 12, 3 * 12, 32 * 12, 8]
 
 

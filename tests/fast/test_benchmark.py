@@ -26,7 +26,7 @@ def test_missing_data_is_named_before_anything_loads(tmp_path):
         ("", "gsm8k", (1, 48, None, 8)),
         ("", "toolrl", (1, 48, 4, 8)),
         ("", "short", (1, 192, None, 8)),
-        ("", "long", (1, 1000, 2, 8)),
+        ("", "long", (1, 1000, 2, 2)),
         ("--groups 3 --new-tokens 5 --trl-rows 8", "toolrl", (3, 5, 8, 8)),
         ("--new-tokens 5 --long-tokens 6 --trl-rows 1 --fast-rows 4", "long", (1, 1000, 1, 4)),
         ("--long-tokens 6 --trl-rows 1 --fast-rows 2", "short", (1, 6, None, 8)),

@@ -28,6 +28,6 @@ def test_recipe_builds_its_data_at_full_size(name):
         pytest.importorskip("reasoning_gym")
     options = recipe.get("task_kwargs", {})
     train, held_out = generate(recipe["dataset_name"], options, recipe["eval_size"])
-    # These have only 20 × 20 sums.
-    size = 400 - len(held_out) if name in ("quickstart", "recorded", "targets") else options.get("size", 2000)
+    small = name in ("ppo", "quickstart", "recorded", "targets")  # These have only 20 × 20 sums.
+    size = 400 - len(held_out) if small else options.get("size", 2000)
     assert (len(train), len(held_out)) == (size, recipe["eval_size"])
