@@ -1,4 +1,4 @@
-# A reward from 0 to 100 beside a reward of 0 or 1. See docs/drowned-reward.md.
+# A reward from 0 to 100 beside a reward of 0 or 1. See the worked case in docs/diagnostics.md.
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 use_peft: true
 lora_r: 8
