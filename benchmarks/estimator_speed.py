@@ -31,7 +31,7 @@ def overhead(steps: int) -> str:
     """The share of the quickstart's steps that goes to the estimator, its metrics, the warnings and the reward log."""
     from trl_multiadv import MultiAdvTrainer
     from trl_multiadv.recipe import run_recipe
-    from trl_multiadv.trainer.metrics import MetricWindow
+    from trl_multiadv.trainer.record.metrics import MetricWindow
     from trl_multiadv.trainer.sources.generation import Generation
 
     seconds = dict.fromkeys(("training_step", "_generate_and_score_completions", "roll_out", "flush"), 0.0)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trl_multiadv import reward_log
+from trl_multiadv.runs import reward_log
 
 NAMES = ("correct", "format", "length")
 GROUPS_PER_STEP = 16

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 import pandas as pd
 
-from trl_multiadv import reward_log
+from trl_multiadv.runs import reward_log
 
 GROUPS = [
     ("one", [("a", 1.0, 0.5), ("bb", 0.0, 0.25), ("ccc", 0.0, None)]),

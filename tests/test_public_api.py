@@ -13,7 +13,7 @@ from trl import GRPOConfig
 import trl_multiadv
 from trl_multiadv import MultiAdvConfig, cli, explain_advantages, recipe, rewards
 from trl_multiadv.data.loading import DataArguments
-from trl_multiadv.estimators.registry import ESTIMATORS
+from trl_multiadv.estimators.registry import ALL_ESTIMATORS, ESTIMATORS
 from trl_multiadv.recipe.keys import RecipeArguments
 
 SIGNATURES = {
@@ -133,6 +133,7 @@ def test_estimators_and_what_they_explain():
         "reward_sum advantage_sum gdpo dvao shrinkage decoupled_shrinkage rloo dr_grpo "
         "reinforce_plus_plus reinforce_plus_plus_baseline maxrl dara gd2po"
     )
+    assert list(ALL_ESTIMATORS) == [*ESTIMATORS, "gae"]
     explained = [item.name for item in fields(explain_advantages([[[0], [1]]]))]
     assert explained == ["rewards", "advantages", "contributions", "effective_weights", "shrinkage"]
 
@@ -158,6 +159,7 @@ def test_config_fields_and_recipe_keys_with_their_defaults():
         "math_length",
         "math_length_conditioned",
         "maze",
+        "ppo",
         "qlora",
         "quickstart",
         "recorded",
@@ -171,7 +173,7 @@ def test_bundled_recipes(name):
 
 
 def test_each_package_imports_only_from_those_before_it():
-    order = ["estimators", "weights", "rewards", "data", "fast", "trainer", "analysis", "recipe", "cli"]
+    order = ["runs", "estimators", "weights", "rewards", "data", "fast", "trainer", "analysis", "recipe", "cli"]
     root = Path(trl_multiadv.__file__).parent
     for position, package in enumerate(order[:-1]):
         later = "|".join(order[position + 1 :])
@@ -184,3 +186,20 @@ def test_the_parts_below_the_trainer_do_not_import_trl():
     root = Path(trl_multiadv.__file__).parent
     paths = [path for package in ("estimators", "weights", "fast") for path in (root / package).rglob("*.py")]
     assert [path for path in paths if re.search(r"(from|import) trl\b", path.read_text())] == []
+
+
+def sources(*folders):
+    return {path: path.read_text() for folder in folders for path in (Path(__file__).parents[1] / folder).rglob("*.py")}
+
+
+def test_only_the_record_writes_to_trls_logs():
+    touching = [path for path, text in sources("trl_multiadv").items() if re.search(r"trl\.(table|metrics)\b", text)]
+    assert [path.name for path in touching] == ["logs.py"]
+
+
+def test_recipes_use_no_private_name_of_the_trainer():
+    assert [path for path, text in sources("trl_multiadv/recipe").items() if "trainer._" in text] == []
+
+
+def test_benchmarks_and_builders_import_no_test():
+    assert [path for path, text in sources("benchmarks", "builders").items() if re.search(r"from tests\b", text)] == []

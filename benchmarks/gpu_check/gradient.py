@@ -16,7 +16,7 @@ from trl import GRPOTrainer
 from benchmarks.timing import memory
 from benchmarks.timing.models import random_model
 from benchmarks.timing.trainers import fallbacks
-from tests.fast.setups import ALPHABET, FastTrainer, build_trainer, script_completions
+from builders.parity import ALPHABET, FastTrainer, build_trainer, script_completions
 
 # Two prompts are longer than the completions and two shorter, since the packed pass treats those differently.
 PROMPT_TOKENS, COMPLETION_TOKENS = (200, 120, 20, 5), 64

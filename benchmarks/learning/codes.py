@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from tests.tiny import tiny_tokenizer
+from builders.tokenizer import tiny_tokenizer
 
 KEYS, FILLERS, DIGITS = "abcdefgh", "wxyz", "012345"
 CODES = dict(zip(KEYS, random.Random(0).sample([a + b for a in DIGITS for b in DIGITS], len(KEYS)), strict=True))

@@ -13,7 +13,7 @@ from trl_multiadv.analysis.comparison import run_folder
 from trl_multiadv.analysis.curves import read_curves
 from trl_multiadv.cli.output import print_table
 from trl_multiadv.intervals import estimate
-from trl_multiadv.reward_log import read_groups
+from trl_multiadv.runs.reward_log import read_groups
 
 # A single step's mean reward crosses a threshold by luck.
 WINDOW = 4

@@ -7,9 +7,9 @@ import argparse
 from pathlib import Path
 
 from trl_multiadv.analysis.comparison import run_folder
-from trl_multiadv.analysis.records import RESULTS_FILE, read_record
 from trl_multiadv.cli.output import print_table
 from trl_multiadv.recipe import compare_recipe
+from trl_multiadv.runs.files import RESULTS_FILE, read_record
 
 from . import report
 

@@ -107,7 +107,7 @@ class Runs:
         trainer = MultiAdvTrainer(str(self.folder / "model"), functions, args, self.train)
         trainer.remove_callback(PrinterCallback)
         trainer.train()
-        return trainer._score_held_out(self.test, num_generations=1, seed=seed).rewards.mean((0, 1)).tolist()
+        return trainer.score_held_out(self.test, num_generations=1, seed=seed).rewards.mean((0, 1)).tolist()
 
 
 def misses(task: str, bounds: Bounds, means: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from transformers import PrinterCallback
 
 from trl_multiadv.cli.output import print_table
 from trl_multiadv.intervals import estimate
-from trl_multiadv.recipe.loading import build_recipe, read_settings
+from trl_multiadv.recipe.build.loading import build_recipe, read_settings
 from trl_multiadv.trainer.rollout import Rollout, sequences
 from trl_multiadv.trainer.trainer import MultiAdvTrainer
 
@@ -62,7 +62,7 @@ def run(name: str, coefficient: float, seed: int, arguments: argparse.Namespace)
             share_trunk(trainer, coefficient)
         trainer.train()
         assert splits[1] is not None
-        means = trainer._score_held_out(splits[1], num_generations=8, seed=seed).rewards.mean((0, 1))
+        means = trainer.score_held_out(splits[1], num_generations=8, seed=seed).rewards.mean((0, 1))
     worst = (means / torch.tensor(list(task.maxima.values()))).min().item()
     return worst, trainer.state.log_history[-1]["critic/correct/explained_variance"]
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import transformers
 
-from tests.tiny import tiny_tokenizer
+from builders.tokenizer import tiny_tokenizer
 
 from .workloads import QWEN, SMALL
 

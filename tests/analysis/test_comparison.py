@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from trl_multiadv.analysis.comparison import run_folder, summarise_comparison
-from trl_multiadv.analysis.records import read_record, write_record
+from trl_multiadv.runs.files import read_record, write_record
 
 
 def difference(folder, baseline, other):

@@ -5,8 +5,8 @@ import pytest
 
 from trl_multiadv.analysis.curves import find_runs, read_curves
 from trl_multiadv.analysis.plots import plot
-from trl_multiadv.analysis.records import write_record
-from trl_multiadv.reward_log import append_groups
+from trl_multiadv.runs.files import write_record
+from trl_multiadv.runs.reward_log import append_groups
 
 FIRST, SECOND = "_cost $\\oops$", "<b>\x1b[31m"
 

@@ -11,12 +11,13 @@ import torch
 
 from tests import dumps
 from tests.estimators.rows import SIGNED
-from trl_multiadv import explain_advantages, reward_log
+from trl_multiadv import explain_advantages
 from trl_multiadv.analysis.replay import blocks
 from trl_multiadv.cli import main
 from trl_multiadv.estimators.diagnostics import diagnose
 from trl_multiadv.estimators.explain import concatenate
 from trl_multiadv.estimators.registry import ESTIMATORS
+from trl_multiadv.runs import reward_log
 
 WITHIN_GROUP = ("reward_sum", "advantage_sum", "dvao", "rloo", "dr_grpo", "maxrl")
 CSV = "group,correct,length\na,1,12.5\na,0,1040.25\na,0,-3.5\nb,1,1.125\nb,1,\nc,0,7\nc,1,8.75\n"

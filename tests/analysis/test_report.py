@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from trl_multiadv import reward_log
-from trl_multiadv.analysis.records import write_record
 from trl_multiadv.analysis.report import charts, drawing, examples, write_report
-from trl_multiadv.analysis.report.run import read_run
 from trl_multiadv.cli import main
+from trl_multiadv.runs import reward_log
+from trl_multiadv.runs.files import write_record
+from trl_multiadv.runs.run import read_run
 
 STORED = Path(__file__).parents[1] / "stored/aeee77f/run"
 HOSTILE = '</pre></title><script>alert(1)</script><img src="//x">{{7*7}}\x1b\u202e\ud800'

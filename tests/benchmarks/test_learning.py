@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.learning import codes, report, smollm, tiny
-from trl_multiadv.reward_log import read_groups
+from trl_multiadv.runs.reward_log import read_groups
 
 PAIR = ["--estimators", "gdpo", "decoupled_shrinkage", "--seeds", "2", "--steps", "4"]
 

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.learning import turns
 from docs.examples.lock.prepare import prepare
-from trl_multiadv.reward_log import read_groups
+from trl_multiadv.runs.reward_log import read_groups
 
 
 @pytest.mark.slow

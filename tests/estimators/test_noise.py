@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 
-from trl_multiadv.estimators.noise import Noise, check_noise_takes_effect, explain_with_noise
+from trl_multiadv.estimators.noise import Noise, explain_with_noise
 from trl_multiadv.estimators.registry import resolve_estimator
 
 RATES = {"false_positive_rate": 0.1, "false_negative_rate": 0.3}
@@ -47,20 +47,6 @@ def test_expected_gradient_under_label_noise(correction, share):
             advantages = explain([[[label] for label in labels]], "rloo", noise).advantages[0]
             expected += chance * (advantages * (torch.tensor(solved) - p)).mean().item()
     assert expected == pytest.approx(share * p * (1 - p))
-
-
-def test_only_a_reward_that_is_not_divided_can_be_corrected():
-    estimator = resolve_estimator("advantage_sum", {"scale": ["none", "group"]})
-    check_noise_takes_effect(estimator, 0, "judge")
-    for refused, column in [
-        (estimator, 1),
-        (resolve_estimator("gdpo", {"scale": "none"}), 0),
-        (resolve_estimator("reinforce_plus_plus"), 0),
-    ]:
-        with pytest.raises(ValueError, match="cancels the correction"):
-            check_noise_takes_effect(refused, column, "judge")
-    with pytest.raises(ValueError, match="cannot take the negative values"):
-        check_noise_takes_effect(resolve_estimator("maxrl"), 0, "judge")
 
 
 def test_an_estimators_error_names_the_reward():

@@ -7,7 +7,7 @@ from torch.overrides import TorchFunctionMode
 from transformers import GenerationConfig
 from trl import GRPOTrainer
 
-from tests.fast.setups import ARCHITECTURES, PROMPTS, FastTrainer, build_model, build_trainer
+from builders.parity import ARCHITECTURES, PROMPTS, FastTrainer, build_model, build_trainer
 from trl_multiadv.fast import cache, decoding
 from trl_multiadv.fast.attention import install
 
@@ -19,8 +19,8 @@ ROWS = [prompt for prompt in PROMPTS for _ in range(3)]
 @torch.no_grad()
 def test_logits_equal_a_plain_forward_pass_as_rows_finish(kind, prompts, monkeypatch):
     monkeypatch.setattr(decoding, "GROWTH", 3)
-    seats = itertools.cycle([3, 2, 2, 1, 3])  # Full lanes, empty seats and split groups, in turn.
-    monkeypatch.setattr(cache, "best_seats", lambda *_: next(seats))
+    group_size = itertools.cycle([3, 2, 2, 1, 3])  # Full groups, part-filled ones and split ones, in turn.
+    monkeypatch.setattr(cache, "best_group_size", lambda *_: next(group_size))
     model = build_model(kind).eval()
     install(model)
     ids = torch.tensor(prompts)[[0, 1, 0, 2, 0, 1]]
@@ -38,7 +38,7 @@ def test_logits_equal_a_plain_forward_pass_as_rows_finish(kind, prompts, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("sizes", "prompt", "steps", "seats"),
+    ("sizes", "prompt", "steps", "group_size"),
     [
         ([8], 800, 32, 8),
         ([8], 4, 32, 1),
@@ -47,8 +47,8 @@ def test_logits_equal_a_plain_forward_pass_as_rows_finish(kind, prompts, monkeyp
         ([64, 1, 1, 1, 1], 800, 32, 4),
     ],
 )
-def test_rows_share_a_lane_only_while_that_pays(sizes, prompt, steps, seats):
-    assert cache.best_seats(sizes, prompt, steps, repeats=3) == seats
+def test_rows_share_a_prefix_only_while_that_pays(sizes, prompt, steps, group_size):
+    assert cache.best_group_size(sizes, prompt, steps, repeats=3) == group_size
 
 
 @pytest.mark.parametrize(("kind", "columns"), [("llama", 40 + 96), ("mistral", 4 + 32 + 4)])

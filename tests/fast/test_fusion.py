@@ -5,7 +5,7 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
-from tests.fast.setups import ARCHITECTURES, build_model
+from builders.parity import ARCHITECTURES, build_model
 from trl_multiadv.fast import fusion, linears, onednn
 from trl_multiadv.fast.attention import install
 from trl_multiadv.fast.decoding import decoder_for

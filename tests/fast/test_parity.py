@@ -5,33 +5,20 @@ import pytest
 import torch
 from trl import GRPOConfig, GRPOTrainer
 
-from tests.fast.setups import (
-    ARCHITECTURES,
-    PROMPTS,
-    FastTrainer,
-    assert_same_metrics,
-    assert_same_training,
-    build_model,
-    build_trainer,
-    count_tokens,
-    logged,
-    reward,
-    script_completions,
-    tool_user,
-    train_both,
-)
+from builders.parity import ARCHITECTURES, PROMPTS, FastTrainer, build_model, build_trainer, reward, script_completions
+from tests.fast.setups import assert_same_metrics, assert_same_training, count_tokens, logged, tool_user, train_both
 from tests.trainer.agents import SCRIPT, agent, length
-from tests.trainer.test_vllm import engines  # noqa: F401
+from tests.trainer.attach.test_vllm import engines  # noqa: F401
 from trl_multiadv import MultiAdvTrainer
 from trl_multiadv.fast import onednn
-from trl_multiadv.trainer import fast_path
+from trl_multiadv.trainer.speed import fast_path
 
 LOSSES = ["grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo"]
 SKIPPED = "fast_path/frac_rows_skipped"
 
 
 def fallbacks(caplog):
-    return [record.getMessage() for record in caplog.records if record.name.startswith("trl_multiadv.trainer.fast")]
+    return [record.getMessage() for record in caplog.records if record.name.startswith("trl_multiadv.trainer.speed")]
 
 
 def assert_exact_and_shorter(stock, fast, caplog, **options):

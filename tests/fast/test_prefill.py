@@ -2,7 +2,7 @@ import pytest
 import torch
 from trl import GRPOTrainer
 
-from tests.fast.setups import UNSHARED, FastTrainer, build_model, build_trainer
+from builders.parity import UNSHARED, FastTrainer, build_model, build_trainer
 
 
 def sample(cls, folder, model, **options):

@@ -15,18 +15,8 @@ from torch.distributed.tensor import DTensor
 from transformers import TrainerCallback
 from trl import GRPOTrainer
 
-from tests.fast.setups import (
-    PROMPTS,
-    FastTrainer,
-    assert_same_metrics,
-    assert_same_training,
-    build_model,
-    build_trainer,
-    count_tokens,
-    logged,
-    script_completions,
-    tool_user,
-)
+from builders.parity import PROMPTS, FastTrainer, build_model, build_trainer, script_completions
+from tests.fast.setups import assert_same_metrics, assert_same_training, count_tokens, logged, tool_user
 from tests.tiny import save_tiny_model
 from tests.trainer.distributed.launching import DEEPSPEED, finish, start
 from tests.trainer.distributed.train_anywhere import shard_on_cpus

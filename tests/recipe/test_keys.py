@@ -1,8 +1,8 @@
 import pytest
 
 from trl_multiadv import MultiAdvConfig
+from trl_multiadv.recipe.build.loading import read_settings
 from trl_multiadv.recipe.keys import check_settings, parse_flags
-from trl_multiadv.recipe.loading import read_settings
 
 
 def settings_of(tmp_path, text, overrides=None):

@@ -7,7 +7,7 @@ import pytest
 from trl import get_quantization_config
 
 from trl_multiadv.recipe import run_recipe
-from trl_multiadv.recipe.loading import build_recipe, read_settings
+from trl_multiadv.recipe.build.loading import build_recipe, read_settings
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from tests.recipe.support import write_recipe
 from trl_multiadv.analysis.report import write_report
 from trl_multiadv.cli import main
 from trl_multiadv.recipe import evaluate_recipe, run_recipe
-from trl_multiadv.reward_log import read_groups
+from trl_multiadv.runs.reward_log import read_groups
 
 pytestmark = pytest.mark.long
 

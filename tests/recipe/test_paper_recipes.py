@@ -8,9 +8,10 @@ from pathlib import Path
 import datasets
 import pytest
 
-from trl_multiadv import cli, recipe, reward_log
+from trl_multiadv import cli, recipe
 from trl_multiadv.estimators.registry import resolve_estimator
-from trl_multiadv.recipe.loading import build_recipe, read_settings
+from trl_multiadv.recipe.build.loading import build_recipe, read_settings
+from trl_multiadv.runs import reward_log
 
 pytestmark = pytest.mark.long
 
@@ -112,7 +113,7 @@ def test_tool_calling_takes_the_authors_parquet_file(small, shared_data):
 
 def test_the_documented_comparisons_are_valid(monkeypatch):
     pytest.importorskip("reasoning_gym")
-    page = (Path(__file__).parents[2] / "docs" / "papers.md").read_text().replace("\\\n", "")
+    page = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text().replace("\\\n", "")
     commands = re.findall(r"^trl-multiadv (compare .*)", page, re.MULTILINE)
     checked = []
 

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from tests.recipe.support import write_recipe
 from tests.tiny import save_tiny_model
 from tests.trainer.distributed.launching import ROOT, finish, start
-from trl_multiadv.analysis.completions import read_completions
+from trl_multiadv.runs.completions import read_completions
 
 pytestmark = pytest.mark.vllm
 
@@ -100,7 +100,7 @@ def test_qlora_keeps_small_updates_and_greedy_scoring_takes_a_top_k(model, tmp_p
     from vllm import SamplingParams
 
     from tests.recipe.watched_vllm import use_plain_linears
-    from trl_multiadv.recipe.loading import build_recipe, read_settings
+    from trl_multiadv.recipe.build.loading import build_recipe, read_settings
 
     use_plain_linears()
     qlora = {"load_in_4bit": True, "bf16": True, "dtype": "bfloat16", "learning_rate": 1e-5, "max_steps": 3}
@@ -117,4 +117,4 @@ def test_qlora_keeps_small_updates_and_greedy_scoring_takes_a_top_k(model, tmp_p
         engine.llm_engine.model_config.return_sampling_mask = True
         with pytest.raises(ValueError, match="requires temperature > 0"):
             engine.generate("1", SamplingParams(temperature=0))
-        assert len(trainer._score_held_out(splits[1], num_generations=1, greedy=True).completions) == 6
+        assert len(trainer.score_held_out(splits[1], num_generations=1, greedy=True).completions) == 6

@@ -4,9 +4,9 @@ import pytest
 
 from tests import dumps
 from tests.recipe.support import write_recipe
-from trl_multiadv import reward_log
 from trl_multiadv.recipe import evaluate_recipe, run_recipe
 from trl_multiadv.recipe.check import check_recipe
+from trl_multiadv.runs import reward_log
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ import pytest
 
 from tests.recipe.support import write_recipe
 from trl_multiadv.cli import main
-from trl_multiadv.recipe.loading import build_recipe, read_settings
-from trl_multiadv.reward_log import read_groups
+from trl_multiadv.recipe.build.loading import build_recipe, read_settings
+from trl_multiadv.runs.reward_log import read_groups
 
 REWARDS = [
     {"use": "own.py:vowels"},

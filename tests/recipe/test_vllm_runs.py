@@ -11,8 +11,8 @@ from tests import vllm_stand_in
 from tests.recipe.support import write_recipe
 from trl_multiadv.cli import main
 from trl_multiadv.recipe import compare_recipe, run_recipe
-from trl_multiadv.recipe.loading import build_recipe, read_settings
-from trl_multiadv.recipe.stored_settings import changes
+from trl_multiadv.recipe.build.loading import build_recipe, read_settings
+from trl_multiadv.recipe.run.stored_settings import changes
 
 colocated = vllm_stand_in.colocated
 with_groups = pytest.mark.parametrize("colocated", [vllm_stand_in.WithGroups], indirect=True)

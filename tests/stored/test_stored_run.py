@@ -1,4 +1,4 @@
-"""A run folder that the release aeee77f wrote, by write_run.py, still opens whole."""
+"""The run folder that each release wrote, by write_run.py, still opens whole."""
 
 import json
 import shutil
@@ -10,31 +10,37 @@ from safetensors.torch import load_file
 
 from trl_multiadv.cli import main
 from trl_multiadv.recipe import evaluate_recipe, run_recipe
-from trl_multiadv.reward_log import read_groups
-
-STORED = Path(__file__).parent / "aeee77f"
-RESULTS = json.loads((STORED / "run/results.json").read_text())
+from trl_multiadv.runs.reward_log import read_groups
 
 
-@pytest.fixture(autouse=True)
-def in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "copy"))
+@pytest.fixture(autouse=True, params=["aeee77f", "ff13252"])
+def release(request, tmp_path, monkeypatch):
+    """The stored folder. The test runs in a copy of it."""
+    folder = Path(__file__).parent / request.param
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path / "copy"))
+    return folder
+
+
+@pytest.fixture
+def reported(release):
+    return json.loads((release / "run/results.json").read_text())
 
 
 def means(figures):
     return {name: figure["mean"] for name, figure in figures.items()}
 
 
-def test_it_resumes_from_the_middle_of_a_batch_to_the_same_end(caplog):
+def test_it_resumes_from_the_middle_of_a_batch_to_the_same_end(release, reported, caplog):
     assert json.loads(Path("run/checkpoint-3/multiadv_state.json").read_text())["has_batch"]
     results = run_recipe("recipe.yaml", {"resume_from_checkpoint": "run/checkpoint-3"})
     assert "other settings" not in caplog.text
-    assert results["before"] == RESULTS["before"] and means(results["after"]) == means(RESULTS["after"])
-    weights = [load_file(folder / "run/adapter_model.safetensors") for folder in (Path(), STORED)]
+    assert results["before"] == reported["before"] and means(results["after"]) == means(reported["after"])
+    weights = [load_file(folder / "run/adapter_model.safetensors") for folder in (Path(), release)]
     torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
 
-    stored = list(read_groups(STORED / "run"))
-    assert [stored[index]["weights"]["letter"] for index in (0, -1)] == [0, 1]  # The curriculum opens on the way.
+    stored = list(read_groups(release / "run"))
+    if release.name == "aeee77f":
+        assert [stored[index]["weights"]["letter"] for index in (0, -1)] == [0, 1]  # The curriculum opens on the way.
     for group, expected in zip(read_groups("run"), stored, strict=True):
         assert group["advantages"] == pytest.approx(expected["advantages"], abs=1e-6)
         exact = expected.keys() - {"advantages", "contributions"}
@@ -55,7 +61,12 @@ def test_it_plots(kind):
     assert all(f">{name}<" in Path("plot.svg").read_text() for name in ("seven", "letter"))
 
 
-def test_it_evaluates_to_the_figures_that_it_reported():
+def test_it_gives_a_report():
+    assert main(["report", "run", "--output", "new.html"]) == 0
+    assert all(name in Path("new.html").read_text() for name in ("seven", "letter"))
+
+
+def test_it_evaluates_to_the_figures_that_it_reported(reported):
     report = evaluate_recipe(model="run")
-    assert means(report["sampled"]["rewards"]) == means(RESULTS["after"])
-    assert means(report["greedy"]["rewards"]) == means(RESULTS["greedy"]["after"])
+    assert means(report["sampled"]["rewards"]) == means(reported["after"])
+    assert means(report["greedy"]["rewards"]) == means(reported["greedy"]["after"])

@@ -1,17 +1,15 @@
-"""Write a tiny run into the working directory, with the release aeee77f on PYTHONPATH.
+"""Write a tiny run into the working directory: `write_run.py RELEASE`, with that release on PYTHONPATH.
 
 Every path is relative. The checkpoint falls between two steps that train on one batch.
 """
 
 import shutil
+import sys
+from importlib import import_module
 from pathlib import Path
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
-from trl_multiadv.recipe.training import train
-
-from tests.tiny import tiny_tokenizer
-from trl_multiadv.recipe.loading import build_recipe, read_settings
 
 REWARDS = """\
 def seven(completions, **kwargs):
@@ -33,9 +31,7 @@ prompt_format: plain
 eval_size: 4
 rewards:
   - {use: "own.py:seven"}
-  - {use: "own.py:letter", scale: none, schedule: {type: curriculum, after: seven, threshold: 0.01, window: 3}}
-dynamic_sampling: true
-dynamic_sampling_reward: seven
+REST
 num_generations: 4
 per_device_train_batch_size: 8
 steps_per_generation: 2
@@ -47,8 +43,20 @@ save_steps: 3
 activation_checkpointing: false
 disable_tqdm: true
 """
+# For each release, its module with `train`, and the rest of its recipe.
+RELEASES = {
+    "aeee77f": (
+        "training",
+        '  - {use: "own.py:letter", scale: none, '
+        "schedule: {type: curriculum, after: seven, threshold: 0.01, window: 3}}"
+        "\ndynamic_sampling: true\ndynamic_sampling_reward: seven",
+    ),
+    "ff13252": ("train", '  - {use: "own.py:letter", at_least: 0.2}\nestimator: gae\nlog_reward_text: true'),
+}
+module, rest = RELEASES[sys.argv[1]]
+train, loading = import_module(f"trl_multiadv.recipe.{module}").train, import_module("trl_multiadv.recipe.loading")
 
-tokenizer = tiny_tokenizer("0123456789+=abcdefgh")
+tokenizer = import_module("tests.tiny").tiny_tokenizer("0123456789+=abcdefgh")
 sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 torch.manual_seed(0)
 config = LlamaConfig(vocab_size=len(tokenizer), pad_token_id=0, eos_token_id=1, bos_token_id=None, **sizes)
@@ -56,9 +64,10 @@ LlamaForCausalLM(config).save_pretrained("model")
 tokenizer.save_pretrained("model")
 Path("own.py").write_text(REWARDS)
 Path("rows.jsonl").write_text("".join(f'{{"prompt": "{number}+1="}}\n' for number in range(24)))
-Path("recipe.yaml").write_text(RECIPE)
+Path("recipe.yaml").write_text(RECIPE.replace("REST", rest))
 
-recipe = build_recipe(read_settings("recipe.yaml")[0], Path())  # `run_recipe` would record an absolute folder.
+# `run_recipe` would record an absolute folder.
+recipe = loading.build_recipe(loading.read_settings("recipe.yaml")[0], Path())
 train(recipe, recipe.load_data(), quiet=True)
 for step in (6, 8):
     shutil.rmtree(f"run/checkpoint-{step}")

@@ -3,7 +3,7 @@ import torch
 
 from tests.trainer.helpers import logged, low, make_trainer, prompts, rare, trained, wide
 from trl_multiadv import rewards
-from trl_multiadv.reward_log import read_groups
+from trl_multiadv.runs.reward_log import read_groups
 
 LOW = {"low": {"at_least": 0.9}}
 
@@ -15,7 +15,7 @@ def test_a_run_in_which_every_reward_has_a_target_meets_them(tiny_model, tmp_pat
         tiny_model, tmp_path, [low, rewards.token_count()], reward_targets=targets, max_steps=20, **options
     )
     assert logged(trainer, "rewards/low/mean")[0] < 0.55
-    assert trainer._score_held_out(prompts(), num_generations=16).rewards[..., 0].mean() > 0.62
+    assert trainer.score_held_out(prompts(), num_generations=16).rewards[..., 0].mean() > 0.62
     assert set(logged(trainer, "rewards/token_count/weight")) == {0}
     assert logged(trainer, "targets/low/met")[0] == 0 and set(logged(trainer, "targets/token_count/met")) == {1}
 
@@ -24,7 +24,7 @@ def test_evaluation_does_not_move_the_controller(tiny_model, tmp_path):
     trainer = trained(tiny_model, tmp_path, reward_targets=LOW)
     state = repr(trainer._pipeline.targets.state_dict())
     figures = trainer.evaluate(prompts(4))
-    trainer._score_held_out(prompts(4), num_generations=2)
+    trainer.score_held_out(prompts(4), num_generations=2)
     assert repr(trainer._pipeline.targets.state_dict()) == state
     assert figures["eval_rewards/low/weight"] == logged(trainer, "rewards/low/weight")[-1] > 0
     assert figures["eval_targets/low/low"] < figures["eval_rewards/low/mean"] < figures["eval_targets/low/high"]

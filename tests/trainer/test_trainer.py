@@ -10,8 +10,8 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 from trl import GRPOConfig, GRPOTrainer
 from trl.chat_template_utils import qwen3_chat_template
 
+from builders.tokenizer import tiny_tokenizer
 from tests.estimators.rows import KINDS
-from tests.tiny import tiny_tokenizer
 from tests.trainer.helpers import (
     Recorder,
     completions_in,

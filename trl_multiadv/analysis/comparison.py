@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..intervals import Estimate, common_range, count, estimate, row_means, within
+from ..runs.files import FORMAT_VERSION, RESULTS_FILE, read_record
 from ..targets import Target
-from .records import FORMAT_VERSION, RESULTS_FILE, read_record
 
 
 def run_folder(folder: Path, name: str, seed: int) -> Path:

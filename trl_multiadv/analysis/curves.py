@@ -1,15 +1,15 @@
 """Read each reward's mean and share of the advantage, step by step, from run folders."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from .. import reward_log
-from .records import COMPARISON_FILE, RUN_FILE, read_record
+from ..runs import reward_log
+from ..runs.files import COMPARISON_FILE, RUN_FILE, read_record
+from ..runs.run import Run, read_run
+from ..runs.training_log import Curve
 
 
 def find_runs(folders: Sequence[Path]) -> dict[str, list[Path]]:
@@ -37,53 +37,16 @@ def find_runs(folders: Sequence[Path]) -> dict[str, list[Path]]:
     return series
 
 
-def read_curves(run: Path) -> dict[str, pd.DataFrame]:
+def read_curves(run: Run | Path) -> dict[str, pd.DataFrame]:
     """The tables `rewards`, `shares` and `weights`, indexed by step, with one column for each reward."""
-    if not (run / reward_log.FILE_NAME).is_file():
-        return _from_metrics(run)
-    totals: dict[str, dict[str, dict[int, float]]] = {
-        kind: defaultdict(lambda: defaultdict(float)) for kind in ("sum", "count", "size", "weight")
-    }
-    try:
-        for group in reward_log.read_groups(run):
-            for name, values in group["rewards"].items():
-                present = [value for value in values if value is not None]
-                totals["sum"][name][group["step"]] += sum(present)
-                totals["count"][name][group["step"]] += len(present)
-            for name, weight in group.get("weights", {}).items():
-                totals["weight"][name][group["step"]] = weight
-            for name, values in (group.get("contributions") or {}).items():
-                values = reward_log.turn_sizes(group, name) if "turns" in group else values
-                totals["size"][name][group["step"]] += sum(map(abs, values))
-    except (KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{run / reward_log.FILE_NAME} has a damaged line: {error!r}.") from error
-    sums, counts, sizes, weights = (pd.DataFrame(table).sort_index() for table in totals.values())
-    return {"rewards": sums / counts, "shares": sizes.div(sizes.sum(axis=1), axis=0), "weights": weights}
-
-
-def read_targets(run: Path) -> dict[str, list[float]]:
-    """The bounds of each reward that has a target."""
-    record = read_record(run / RUN_FILE)
-    if record is None and (run / reward_log.FILE_NAME).is_file():
-        record = next(reward_log.read_groups(run), None)
-    targets = (record or {}).get("targets", {})
-    return {name: [bound for bound in bounds.values() if bound is not None] for name, bounds in targets.items()}
-
-
-def _from_metrics(run: Path) -> dict[str, pd.DataFrame]:
-    """The Trainer's logged metrics serve for a run without a reward log, such as one of stock TRL."""
-    path = run / "trainer_state.json"
-    try:
-        logs = pd.DataFrame(json.loads(path.read_bytes())["log_history"] or {"step": []}).groupby("step").first()
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is not a Trainer's state: {error!r}.") from error
+    run = read_run(run) if isinstance(run, Path) else run
 
     def table(figure: str) -> pd.DataFrame:
-        keys = [key for key in logs if key.startswith("rewards/") and key.endswith(figure)]
-        columns = {key.removeprefix("rewards/").removesuffix(figure): logs[key] for key in keys}
-        return pd.DataFrame(columns, dtype=np.float64).dropna(how="all")
+        totals = {name: pd.DataFrame(run.curve(Curve(figure, name)).T).groupby(0).sum() for name in run.names}
+        return pd.DataFrame({name: each[1] / each[2] for name, each in totals.items() if len(each)}).rename(index=int)
 
-    return {"rewards": table("/mean"), "shares": table("/share"), "weights": table("/weight")}
+    sizes = table("size")
+    return {"rewards": table("mean"), "shares": sizes.div(sizes.sum(axis=1), axis=0), "weights": table("weight")}
 
 
 def _has_curves(folder: Path) -> bool:

@@ -14,7 +14,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..names import suggest
 from ..printable import printable
-from .curves import find_runs, read_curves, read_targets
+from ..runs.run import Run, read_run
+from .curves import find_runs, read_curves
 
 # Each label's runs, as tables of step by reward.
 Series = dict[str, list[pd.DataFrame]]
@@ -46,7 +47,8 @@ def plot(
         raise ValueError(f"The smoothing window must be 1 or more, but is {smooth}.")
     runs = find_runs(folders)
     table = "rewards" if kind == "tradeoff" else kind
-    series = {label: [read_curves(run)[table] for run in own] for label, own in runs.items()}
+    opened = {label: list(map(read_run, own)) for label, own in runs.items()}
+    series = {label: [read_curves(run)[table] for run in own] for label, own in opened.items()}
     for label, tables in series.items():
         series[label] = [curve.rolling(smooth, min_periods=1, center=True).mean() for curve in tables if len(curve)]
         if not series[label]:
@@ -61,7 +63,7 @@ def plot(
         drawn = list(dict.fromkeys(rewards)) or known
         note = KINDS[kind](figure, series, drawn)
         if table == "rewards":
-            note += _mark_targets(figure, kind, drawn, [read_targets(own[0]) for own in runs.values()])
+            note += _mark_targets(figure, kind, drawn, [own[0] for own in opened.values()])
         smoothing = f" Moving average of {smooth} steps." if smooth > 1 else ""
         figure.supxlabel(note + smoothing, fontsize="small", color="0.35")
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -69,13 +71,13 @@ def plot(
     return runs
 
 
-def _mark_targets(figure: Figure, kind: str, rewards: list[str], targets: list[dict[str, list[float]]]) -> str:
+def _mark_targets(figure: Figure, kind: str, rewards: list[str], runs: list[Run]) -> str:
     first = figure.axes[0]
     lines = [first.axvline, first.axhline] if kind == "tradeoff" else [axes.axhline for axes in figure.axes]
     marks = [
         line(bound, color="0.2", linestyle="--", linewidth=1)
         for line, reward in zip(lines, rewards, strict=True)
-        for bound in {bound for each in targets for bound in each.get(reward, ())}
+        for bound in {bound for run in runs for bound in run.bounds(reward)}
     ]
     return " Dashed lines are targets." * bool(marks)
 

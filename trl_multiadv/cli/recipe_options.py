@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import Any
 
-from ..recipe.files import bundled_recipes, find_recipe, read_recipe
+from ..recipe.build.files import bundled_recipes, find_recipe, read_recipe
 from .output import print_json
 
 Json = dict[str, Any]
@@ -30,7 +30,8 @@ def run_with_flags(arguments: argparse.Namespace, work: Callable[[Json], Json], 
     if arguments.config and (path := find_recipe(arguments.config)).is_file():
         read_recipe(path)  # A wrong name or broken YAML need not wait for TRL to load.
     with redirect_stdout(sys.stderr):  # Whatever libraries and reward functions print is not the result.
-        from ..recipe import keys, processes
+        from ..recipe import keys
+        from ..recipe.run import processes
 
         result = work(keys.parse_flags(arguments.recipe_flags))
     prints = processes.is_main_process()

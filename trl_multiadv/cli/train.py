@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import recipe
-from ..analysis.records import REPORT_FILE
+from ..runs.files import REPORT_FILE
 from .output import print_table, printable
 from .recipe_options import Json, add_recipe_arguments, interval, measured, prompt_count, run_with_flags
 from .targets import print_targets

@@ -33,22 +33,6 @@ class Noise(Options):
         return rewards + self.false_negative_rate - 1
 
 
-def check_noise_takes_effect(estimator: Estimator, column: int, name: str) -> None:
-    if not estimator.built_in:
-        raise ValueError(f"`reward_noise` for {name!r} needs a built-in estimator, which is known not to cancel it.")
-    if estimator.method.divides_by_mean:
-        raise ValueError(
-            f"`reward_noise` for {name!r} does not go with {estimator.name!r}, which cannot take the negative values "
-            "of a corrected reward. Use rloo, dr_grpo or shrinkage."
-        )
-    if estimator.method.whitens or estimator.scale(column) != "none":
-        raise ValueError(
-            f"`reward_noise` for {name!r} does not go with {estimator.name!r}: dividing by a standard deviation "
-            "cancels the correction. Use rloo, dr_grpo or shrinkage, or advantage_sum or decoupled_shrinkage with "
-            "scale 'none' for this reward."
-        )
-
-
 def explain_with_noise(
     rewards: Tensor, estimator: Estimator, weights: Tensor, noise: Mapping[int, Noise], names: Sequence[str]
 ) -> Explanation:

@@ -8,11 +8,11 @@ from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from .attention import Kernel, model_inputs
-from .cache import Kind, Lanes, Store
+from .cache import Kind, Layout, Store
 from .fusion import fused, observed
 from .packing import Packing, find_groups
 
-GROWTH = 32  # Steps of room that the cache gains at a time. Its lanes are chosen afresh each time.
+GROWTH = 32  # Steps of room that the cache gains at a time. Its groups are chosen afresh each time.
 FUSING_PAYS = 32  # With a limit of at least this many new tokens.
 LOOK_EVERY = 8  # Steps between looks at which rows have finished, on a device that the host would have to wait for.
 
@@ -29,7 +29,7 @@ class Decoder:
         ids, mask = ids[first], mask[first].bool()
         self._positions = mask.sum(dim=1)[groups, None]
         self._groups, self._lengths, self._end = groups.cpu(), self._positions[:, 0].cpu(), self._next_end()
-        self._lanes: dict[Kind, Lanes] = {}
+        self._layouts: dict[Kind, Layout] = {}
         self._stores: list[tuple[Kind, Store]] = []
         self._sources: dict[Kind, Tensor] = {}
         self._prompts: Packing | None = Packing(ids, mask, mask.cumsum(1) - 1, ids.size(1) - 1)
@@ -48,25 +48,25 @@ class Decoder:
         self._layers = iter(self._stores)
         self.logits = self._model(**model_inputs(self, tokens[:, None], self._positions)).logits[:, -1]
         self._steps, self._positions = self._steps + 1, self._positions + 1
-        for lanes in self._lanes.values():
-            lanes.advance()
+        for layout in self._layouts.values():
+            layout.advance()
 
     def keep(self, rows: Tensor) -> None:
         """Drop the live rows for which `rows` is false. Their columns go when the cache next grows."""
         self._positions, rows = self._positions[rows], rows.cpu()
         self._groups, self._lengths = self._groups[rows], self._lengths[rows]
-        for lanes in self._lanes.values():
-            lanes.keep(rows)
+        for layout in self._layouts.values():
+            layout.keep(rows)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, kernel: Kernel) -> Tensor:
         if (prompts := self._prompts) is None:
             kind, store = next(self._layers)
-            return self._lanes[kind].attend(store, query, key, value, kernel)
+            return self._layouts[kind].attend(store, query, key, value, kernel)
         kind = Kind(key.size(1), query.size(1) // key.size(1), kernel.window, key.device)
-        if kind not in self._lanes:
-            lanes = self._lanes[kind] = Lanes(kind, self._groups, self._lengths, 0, self._end)
-            self._sources[kind] = lanes.sources(lambda rows, times: prompts.rows[self._groups[rows], times])
-        store = Store(key.transpose(0, 2), value.transpose(0, 2), self._sources[kind], self._lanes[kind])
+        if kind not in self._layouts:
+            layout = self._layouts[kind] = Layout(kind, self._groups, self._lengths, 0, self._end)
+            self._sources[kind] = layout.sources(lambda rows, times: prompts.rows[self._groups[rows], times])
+        store = Store(key.transpose(0, 2), value.transpose(0, 2), self._sources[kind], self._layouts[kind])
         self._stores.append((kind, store))
         return prompts.attend(query, key, value, kernel)
 
@@ -75,11 +75,11 @@ class Decoder:
 
     def _grow(self) -> None:
         self._end = self._next_end()
-        for kind, old in self._lanes.items():
-            lanes = self._lanes[kind] = Lanes(kind, self._groups, self._lengths, self._steps, self._end)
-            self._sources[kind] = lanes.sources(old.place)
+        for kind, old in self._layouts.items():
+            layout = self._layouts[kind] = Layout(kind, self._groups, self._lengths, self._steps, self._end)
+            self._sources[kind] = layout.sources(old.place)
         for layer, (kind, store) in enumerate(self._stores):  # One at a time, so that the cache is never held twice.
-            self._stores[layer] = kind, Store(store.keys, store.values, self._sources[kind], self._lanes[kind])
+            self._stores[layer] = kind, Store(store.keys, store.values, self._sources[kind], self._layouts[kind])
 
 
 @contextmanager

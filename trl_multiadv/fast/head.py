@@ -5,11 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
-from transformers.modeling_outputs import BaseModelOutput
 
 from . import onednn
 from .logprobs import LogProbs, Plain, packed_logprobs
-from .support import Unsupported
+from .support import Unsupported, diverted
 
 TOKENS = 128  # Whose logits are held at a time.
 
@@ -22,11 +21,8 @@ def check_head(plain: Plain, model: PreTrainedModel, temperature: float) -> None
     if weight.requires_grad or not weight.is_cpu or weight.dtype != torch.float32:
         raise Unsupported("the head is not frozen in float32 on a CPU")
 
-    def magnify(module: nn.Module, args: object, output: BaseModelOutput) -> None:
-        output["last_hidden_state"] = output["last_hidden_state"] * 100  # So that a cap on the logits shows.
-
     ids, heads = torch.arange(4)[None], (with_lean_head(plain, model, temperature), plain)
-    with model.base_model.register_forward_hook(magnify):
+    with diverted(model, lambda states: states * 100):  # So that a cap on the logits shows.
         ours, theirs = (packed_logprobs(each, model, ids, ids >= 0, 3)[0] for each in heads)
     if not (ours - theirs).norm() <= 1e-4 * theirs.norm():
         raise Unsupported("the model scales or caps its logits")
@@ -36,13 +32,7 @@ def with_lean_head(plain: Plain, model: PreTrainedModel, temperature: float) -> 
     """`plain` for the stand-in batches of `packed_logprobs`. Its own head gets one token, and ours gets them all."""
 
     def logprobs(ids: Tensor, mask: Tensor, width: int, compute_entropy: bool = False) -> LogProbs:
-        states: list[Tensor] = []
-
-        def divert(module: nn.Module, args: object, output: BaseModelOutput) -> None:
-            states.append(output["last_hidden_state"])
-            output["last_hidden_state"] = states[0][:1, :2]
-
-        with model.base_model.register_forward_hook(divert):
+        with diverted(model, lambda each: each[:1, :2]) as states:
             plain(ids[:1, :2], mask[:1, :2], 1)
         hidden, weight = states[0][:, :-1].flatten(0, 1), model.get_output_embeddings().weight
         logps, entropies = _Head.apply(hidden, weight, ids[:, 1:].flatten(), temperature)

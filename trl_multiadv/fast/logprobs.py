@@ -1,7 +1,6 @@
 """Per-token log-probabilities, with the model's backbone run on a packed sequence and the rest left to TRL."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +8,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from .packing import Packing
-from .support import Unsupported
+from .support import Unsupported, diverted
 
 LogProbs = tuple[Tensor, Tensor | None, Tensor | None]  # With the entropies and the auxiliary loss, if asked for.
 # The trainer's own way to get them: (ids, mask, completion width, **options).
@@ -62,25 +61,14 @@ def packed_logprobs(
     def unfold(values: Tensor) -> Tensor:
         return values.new_zeros(scored.shape).masked_scatter(scored, values.flatten()[:count]) * wanted
 
-    calls = []
-
-    def swap_inputs(module: Any, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
-        calls.append(module)
-        return (), {**kwargs, **packing.inputs()}
-
-    def swap_outputs(module: Any, args: tuple, output: Any) -> None:
-        # TRL drops the last column, which predicts nothing.
-        output.last_hidden_state = F.pad(fold(output.last_hidden_state[0, -count:]), (0, 0, 0, 1))
+    def predictors(states: Tensor) -> Tensor:
+        return F.pad(fold(states[0, -count:]), (0, 0, 0, 1))  # TRL drops the last column, which predicts nothing.
 
     stand_in = F.pad(fold(ids[:, -width:][scored]), (1, 0))
     options = {} if sampling_mask is None else {"sampling_mask": fold(sampling_mask[scored])}
     if sampling_mask is not None and not wanted.any():
         options = {}  # The extra token was not sampled, and has no candidates.
-    backbone = model.base_model
-    with (
-        backbone.register_forward_pre_hook(swap_inputs, with_kwargs=True),
-        backbone.register_forward_hook(swap_outputs),
-    ):
+    with diverted(model, predictors, packing.inputs()) as calls:
         logps, entropies, _ = plain(
             stand_in, torch.ones_like(stand_in), length, compute_entropy=compute_entropy, **options
         )

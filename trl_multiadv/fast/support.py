@@ -1,10 +1,11 @@
-"""What the fast path does not cover. Each function returns the reason, or None where all is well."""
+"""The parts of a model, and what the fast path does not cover: each obstacle is a reason, or None."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from peft import PeftConfig
-from torch import nn
+from torch import Tensor, nn
 from transformers import GenerationConfig, PreTrainedModel
 
 
@@ -27,6 +28,24 @@ def head_of(model: nn.Module) -> nn.Linear:
 
 def adapters_of(model: nn.Module) -> Mapping[str, PeftConfig]:
     return getattr(model, "peft_config", {})
+
+
+@contextmanager
+def diverted(
+    model: nn.Module, hand_on: Callable[[Tensor], Tensor], inputs: Mapping[str, object] | None = None
+) -> Iterator[list[Tensor]]:
+    """Collect the backbone's last hidden states, and give the head `hand_on` of them. `inputs` replace its own."""
+    backbone, found = backbone_of(model), []
+
+    def swap_inputs(module: nn.Module, args: tuple, kwargs: dict[str, object]) -> tuple[tuple, dict[str, object]]:
+        return ((), {**kwargs, **inputs}) if inputs else (args, kwargs)
+
+    def swap_output(module: nn.Module, args: tuple, output: dict[str, Tensor]) -> None:
+        found.append(output["last_hidden_state"])
+        output["last_hidden_state"] = hand_on(found[-1])
+
+    with backbone.register_forward_pre_hook(swap_inputs, with_kwargs=True), backbone.register_forward_hook(swap_output):
+        yield found
 
 
 def adapter_obstacle(model: nn.Module) -> str | None:

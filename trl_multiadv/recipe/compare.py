@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.comparison import run_folder, summarise_comparison
-from ..analysis.records import COMPARISON_FILE, RESULTS_FILE, read_record, write_record
 from ..names import suggest
-from .folder import exclusive
+from ..runs.files import COMPARISON_FILE, RESULTS_FILE, read_record, write_record
+from .build.loading import build_recipe, overlay, read_settings
+from .build.recipe import Splits
 from .keys import check_settings
-from .loading import Splits, build_recipe, overlay, read_settings
-from .processes import on_main_process
-from .progress import say
-from .stored_settings import changes, recordable
+from .run.folder import exclusive
+from .run.processes import on_main_process
+from .run.progress import say
+from .run.stored_settings import changes, recordable
 from .train import train
 
 _SET_PER_RUN = ("seed", "output_dir", "resume_from_checkpoint")

@@ -9,22 +9,24 @@ from typing import Any
 
 from datasets import Dataset
 
-from ..analysis.completions import completions_file, write_completions
 from ..analysis.evaluation import summarise
-from ..analysis.records import FORMAT_VERSION, RUN_FILE, read_record
 from ..names import suggest
-from ..trainer.held_out import Scored
-from ..trainer.saved_adapter import CONFIG_FILE, base_of, is_adapter
-from ..trainer.tasks import rows_by_task
+from ..runs.completions import completions_file, write_completions
+from ..runs.files import FORMAT_VERSION, RUN_FILE, read_record
+from ..trainer.attach.saved_adapter import CONFIG_FILE, base_of, is_adapter
+from ..trainer.options.combinations import F, refuse_clashes
+from ..trainer.sources.held_out import Scored
+from ..trainer.sources.tasks import rows_by_task
 from ..trainer.trainer import MultiAdvTrainer
-from .files import beside
-from .hardware import is_sharded
+from .build.files import beside
+from .build.hardware import is_sharded
+from .build.loading import build_recipe, overlay, read_settings
+from .build.recipe import Recipe
 from .keys import check_settings
-from .loading import Recipe, build_recipe, overlay, read_settings
-from .processes import is_main_process, on_main_process
-from .progress import library_bars, say
-from .stored_settings import check_complete
-from .write_up import dispensable
+from .run.processes import is_main_process, on_main_process
+from .run.progress import library_bars, say
+from .run.stored_settings import check_complete
+from .run.write_up import dispensable
 
 # Scoring needs no reference model, new adapter, tracker or repository.
 NO_TRAINING = {"beta": 0.0, "sync_ref_model": False, "report_to": "none", "push_to_hub": False, "log_rewards": False}
@@ -48,8 +50,7 @@ def evaluate_recipe(
     )
     for warning in warnings:
         say(f"warning: {warning}")
-    if is_sharded(settings):
-        raise ValueError("`eval` does not shard the model. Launch it without FSDP or DeepSpeed.")
+    refuse_clashes({F.SCORING_ONLY: "`eval`", F.SHARDING: is_sharded(settings)})
     adapter = folder if folder and (folder / CONFIG_FILE).is_file() else None
     if adapter and "model_name_or_path" not in (overrides or {}):
         settings["model_name_or_path"] = base_of(adapter) or settings.get("model_name_or_path")
@@ -110,7 +111,7 @@ def score_held_out(
     budgets = {reward.name: reward.max_tokens for reward in recipe.rewards if reward.max_tokens is not None}
 
     def score(generations: int, greedy: bool) -> Scored:
-        return trainer._score_held_out(held_out, num_generations=generations, greedy=greedy, seed=recipe.args.seed)
+        return trainer.score_held_out(held_out, num_generations=generations, greedy=greedy, seed=recipe.args.seed)
 
     kept = {"sampled": score(describe_held_out(recipe, held_out)["generations"], greedy=False)}
     kept |= {"greedy": score(1, greedy=True)} if recipe.options.eval_greedy else {}

@@ -17,9 +17,9 @@ from ..credentials import is_secret, without_credentials
 from ..data.loading import DataArguments
 from ..names import suggest
 from ..trainer.config import MultiAdvConfig
-from ..trainer.objectives.checks import OBJECTIVES
+from ..trainer.objectives import OBJECTIVES
 from ..validation import Number, Whole
-from .files import parse_yaml
+from .build.files import parse_yaml
 
 
 @dataclass

@@ -13,21 +13,21 @@ from datasets import Dataset
 from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 
 from .. import __version__
-from ..analysis.completions import completions_file
 from ..analysis.evaluation import gains
-from ..analysis.records import RESULTS_FILE, RUN_FILE, read_record, write_record
 from ..data.loading import DataArguments
-from ..trainer.checkpoints import check_steps_left, defect, last_complete_checkpoint, writing_to
+from ..runs.checkpoints import check_steps_left, defect, last_complete_checkpoint, writing_to
+from ..runs.completions import completions_file
+from ..runs.files import RESULTS_FILE, RUN_FILE, read_record, write_record
 from ..trainer.sources.recorded.source import RecordedRollouts
 from ..trainer.trainer import MultiAdvTrainer
+from .build.loading import build_recipe, read_settings
+from .build.recipe import Recipe, Splits
 from .evaluate import describe_held_out, judge_targets, score_held_out
-from .folder import exclusive, make_room
-from .loading import Recipe, Splits, build_recipe, read_settings
-from .processes import on_main_process
-from .progress import Progress, library_bars, say
-from .recorded import check_dump
-from .stored_settings import changes, recordable, run_record
-from .write_up import carry_over_completions, dispensable, try_report
+from .run.folder import exclusive, make_room
+from .run.processes import on_main_process
+from .run.progress import Progress, library_bars, say
+from .run.stored_settings import changes, recordable, run_record
+from .run.write_up import carry_over_completions, dispensable, try_report
 
 # Scores from before and after training can be subtracted only if these stayed the same.
 _SCORING_KEYS = {item.name for item in fields(DataArguments)} | {
@@ -61,7 +61,7 @@ def run_recipe(
 
 def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
     folder, held_out, began = Path(recipe.args.output_dir), splits[1], time.monotonic()
-    check_dump(recipe, splits)
+    recipe.check_dump(splits)
     with exclusive(folder), library_bars(hidden=recipe.args.disable_tqdm), ExitStack() as stack:
         start = on_main_process(lambda: _prepare(recipe, folder))
         if start.results is not None:
@@ -69,7 +69,7 @@ def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
             return start.results
 
         trainer = stack.enter_context(recipe.open_trainer(splits))
-        if (recorded := trainer._pipeline.recorded) and held_out is not None:
+        if (recorded := trainer.recorded) and held_out is not None:
             recorded.hold_out(held_out)
         trainer.remove_callback(PrinterCallback)
         trainer.remove_callback(ProgressCallback)
@@ -81,13 +81,13 @@ def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
 
         described = None if held_out is None else describe_held_out(recipe, held_out)
         with dispensable("the model card"):  # Before the model is saved, since that may push both to the Hub.
-            trainer._card.results = {**_figures(start.record, scores.after), "held_out": described}
+            trainer.describe_results({**_figures(start.record, scores.after), "held_out": described})
             trainer.create_model_card(model_name=Path(recipe.args.hub_model_id or folder.resolve()).name)
         with writing_to(folder):
             if recipe.options.save_final_model:
                 trainer.save_model()
             trainer.save_state()
-        weights = trainer._pipeline.prices()
+        weights = trainer.target_weights()
         results = {
             **_figures(start.record, scores.after),
             "targets": {

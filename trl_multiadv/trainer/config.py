@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from trl import GRPOConfig
 
 from ..estimators.registry import ALL_ESTIMATORS, DEFAULT_ESTIMATOR
-from .groups_of_one import allowing_one
-from .safe_config import SafeConfig
+from .attach.groups_of_one import allowing_one
+from .attach.safe_config import SafeConfig
 
 RECORDED_BETA = 0.1
 _MAPPINGS = ("estimator_kwargs", "reward_targets", "reward_schedules", "reward_noise", "task_shares")

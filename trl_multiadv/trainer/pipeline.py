@@ -7,31 +7,28 @@ from torch import Tensor
 from ..weights.schedules import WeightSchedules
 from ..weights.target_warnings import TargetWarnings
 from ..weights.targets import TargetWeights
-from .adapter import TRL
-from .checks import Setup
-from .credit import EstimatorCredit
-from .critic.credit import CriticCredit
-from .fast_path import FastPath
-from .groups_of_one import as_compared
-from .objectives.pacs import Pacs
+from .attach.adapter import TRL
+from .credit.completions import EstimatorCredit
+from .credit.tokens import CriticCredit
+from .credit.turns import TurnCredit
+from .objectives import OBJECTIVES
 from .objectives.policy_gradient import PolicyGradient
 from .objectives.regression import Regression
-from .objectives.rover import Rover
-from .record import Record
-from .rollout import Batch, Inputs, trim_advantages
+from .options.combinations import F, refuse_clashes
+from .options.setup import Setup
+from .record.record import Record
+from .rollout import Batch, Inputs, as_compared, trim_advantages
 from .sources.dynamic_sampling import DynamicSampling
 from .sources.evaluation import Evaluation
 from .sources.generation import Generation
 from .sources.recorded.source import RecordedRollouts
+from .speed.fast_path import FastPath
 from .stages import Credit, Objective, RolloutSource, Stateful, WeightPolicy
-from .turn_credit import TurnCredit
-
-_OBJECTIVES: dict[str, Callable[[TRL, FastPath, Setup], Objective]] = {"pacs": Pacs, "rover": Rover}
 
 
 class Pipeline:
     def __init__(self, trl: TRL, setup: Setup, fast: FastPath) -> None:
-        self._trl = trl
+        self._trl, self._uses = trl, setup.uses
         self.record = Record(trl, setup)
         self.generation = Generation(trl, setup.per_turn, setup.options.task_column)
         self.evaluation = Evaluation(trl, self.generation)
@@ -47,7 +44,8 @@ class Pipeline:
         if setup.estimator.method.needs_critic:
             self.credit = credit = CriticCredit(trl, fast, setup)
             self.learning["critic"] = credit.critic
-        self.objective = _OBJECTIVES.get(trl.loss_type, PolicyGradient)(trl, fast, setup)
+        loss = Regression if setup.options.recorded_rollouts else OBJECTIVES.get(trl.loss_type) or PolicyGradient
+        self.objective: Objective = loss(trl, fast, setup, self.record.logs)
         self.stateful: dict[str, Stateful] = {
             "schedules": schedules,
             "dynamic_sampling": sampling,
@@ -61,22 +59,21 @@ class Pipeline:
             self.source = self.recorded = self.stateful["recorded"] = RecordedRollouts(
                 trl, setup, path, self.record.warn
             )
-            self.objective = Regression(trl, fast, setup)
         self._new_batch: Batch | None = None
 
     def batch(self, inputs: Inputs) -> Batch:
         trl, training = self._trl, self._trl.training
         scheduled = self.schedules.weights(trl.reward_weights, trl.state.global_step)
-        if self.recorded and not training:
-            self.recorded.leave_table()
         rollout, sampled = (self.source if training else self.evaluation).rollouts(inputs, scheduled)
+        refuse_clashes({**self._uses, F.IMAGES: "pixel_values" in rollout.batch, F.ROUTER_LOSS: trl.aux_loss_enabled})
         if training:
             self._observe([as_compared(each.grouped_rewards) for each in sampled])
         # Targets answer to this very batch. One batch of delay is enough to make them overshoot.
         weights = self.targets.weights(scheduled, trl.state.global_step)
-        rollout.batch["advantages"], explanation, by_turn = self.credit.assign(rollout, weights)
+        credit = self.credit.assign(rollout, weights)
+        rollout.batch["advantages"] = credit.advantages
         self.objective.prepare(rollout, weights)
-        self.record.add(rollout, sampled, explanation, weights, by_turn)
+        self.record.add(rollout, sampled, weights, credit)
         if training:
             self._new_batch = rollout.batch
         return rollout.batch

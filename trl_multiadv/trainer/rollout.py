@@ -1,13 +1,16 @@
 """One batch of scored completions: what flows through the stages."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
+
+T = TypeVar("T")
+_TENSORS, _LISTS = ("rewards", "lengths", "truncated"), ("turn_rewards", "tasks", "prompts", "completions", "images")
 
 Inputs = list[dict[str, object]]
 """Dataset rows, each repeated once for every completion."""
@@ -38,11 +41,7 @@ class Placement(NamedTuple):
 
     real: Tensor  # [groups, generations], False for padding
     trained: Tensor  # Where the rows of all ranks lie among the padded completions.
-    prompts: list[object]  # By group, like `completions`.
-    completions: list[list[object]]
     first_new: int = 0  # 1 if an earlier batch began the first group.
-    outputs: Sequence[object] = ()  # The completions, if the model has just written them.
-    padding: int = 0  # The rows at the end of TRL's table that only fill the batch.
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,22 @@ class Rollout:
     # If a reward is given per turn, a matrix [turns, rewards] for each completion. Its row in `rewards` has the sums.
     turn_rewards: list[Tensor] = field(default_factory=list)
     tasks: Sequence[str | None] = ()  # Each completion's, if there is a task_column.
+    prompts: Sequence[object] = ()  # Each completion's. Like `completions`, text or messages without credentials.
+    completions: Sequence[object] = ()
+    images: Sequence[object] = ()
+    columns: Mapping[str, Sequence[object]] = field(default_factory=dict)  # What rewards gave to `log_extra`.
+    figures: Mapping[str, float] = field(default_factory=dict)  # For the logs, from the source.
     placement: Placement | None = None  # Without one, every completion is a row.
+
+    def select(self, chosen: list[int]) -> "Rollout":
+        """The scores and text of some completions, beside the same `batch`."""
+
+        def pick(values: Sequence[T]) -> list[T]:
+            return [values[row] for row in chosen] if values else []
+
+        parts: dict[str, Any] = {name: getattr(self, name)[chosen] for name in _TENSORS}
+        parts |= {name: pick(getattr(self, name)) for name in _LISTS}
+        return replace(self, **parts, columns={name: pick(values) for name, values in self.columns.items()})
 
     @property
     def grouped_rewards(self) -> Tensor:
@@ -85,6 +99,22 @@ class Rollout:
         values = values if self.placement is None else values[self.placement.trained]
         ids, part = self.batch["completion_ids"], values[self.rows].float()
         return torch.cat([part, part.new_full((len(ids) - len(part), *part.shape[1:]), padding)]).to(ids.device)
+
+
+def joined(rollouts: Sequence[Rollout]) -> Rollout:
+    """The scores and text of all, one after another, beside the first one's `batch`."""
+    tensors: dict[str, Any] = {name: torch.cat([getattr(each, name) for each in rollouts]) for name in _TENSORS}
+    lists: dict[str, Any] = {name: [cell for each in rollouts for cell in getattr(each, name)] for name in _LISTS}
+    columns = {
+        name: [cell for each in rollouts for cell in each.columns.get(name, [None] * len(each.rewards))]
+        for name in dict.fromkeys(name for each in rollouts for name in each.columns)
+    }
+    return replace(rollouts[0], **tensors, **lists, columns=columns)
+
+
+def as_compared(values: Tensor) -> Tensor:
+    """[groups, generations, ...], as it is or, if its groups are of one, with the batch as the only group."""
+    return values.transpose(0, 1) if values.size(1) == 1 else values
 
 
 def sequences(batch: Batch) -> tuple[Tensor, Tensor]:

@@ -35,6 +35,7 @@ class Assignment(NamedTuple):
     advantages: Tensor  # Of this rank's rows, for the loss: [rows] or [rows, tokens].
     explanation: Explanation  # Of all ranks' completions, for the record.
     by_turn: ByTurn | None = None  # If turns have their own advantages, `explanation` holds each completion's mean.
+    figures: Mapping[str, float] = {}  # For the logs.
 
 
 class Credit(Protocol):

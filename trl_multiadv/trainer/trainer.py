@@ -1,5 +1,6 @@
 """MultiAdvTrainer: every override of TRL, each handing over to a stage."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,23 @@ from typing_extensions import override
 
 from ..estimators.registry import EstimatorChoice
 from ..fast.logprobs import LogProbs
-from .adapter import TRL, Tokenized, check_overrides
-from .checks import check_before_loading
-from .completion_table import printed_as_text
-from .environments import own_weights_aside, weigh_own_rewards
-from .fast_path import FastPath
-from .held_out import HeldOut, Scored
-from .model_card import ModelCard
+from .attach.adapter import TRL, Tokenized, Tokenizer, check_overrides
+from .attach.environments import own_weights_aside, weigh_own_rewards
+from .attach.precision import model_preserved, restore_qlora_adapters, trained_weights
+from .attach.safe_config import made_safe
+from .attach.saved_adapter import with_adapter_loaded
+from .attach.vllm_engine import common_draws, expire_weights, restore_seed
+from .options.checks import check_before_loading
+from .options.recorded import check_recorded
 from .pipeline import Pipeline
-from .precision import model_preserved, restore_qlora_adapters, trained_weights
-from .resume import Resume
-from .reward_guard import unique_names
-from .safe_config import made_safe
-from .saved_adapter import with_adapter_loaded
-from .sources.recorded.checks import check_recorded
+from .record.model_card import ModelCard
+from .resume.resume import Resume
+from .rollout import Inputs
+from .sources.held_out import HeldOut, Scored
+from .sources.recorded.source import RecordedRollouts
+from .sources.reward_guard import unique_names
 from .sources.shares import with_shares
-from .vllm_engine import common_draws, expire_weights, restore_seed
+from .speed.fast_path import FastPath
 
 
 class MultiAdvTrainer(GRPOTrainer):
@@ -55,8 +57,8 @@ class MultiAdvTrainer(GRPOTrainer):
         listed = reward_funcs if isinstance(reward_funcs, list | tuple) else [reward_funcs]
         functions = [] if reward_funcs is None else list(listed)
         environment, count = kwargs.get("environment_factory"), len(functions)
-        setup_for = check_before_loading(functions, args, train_dataset, estimator, environment)
-        train_dataset = check_recorded(functions, args, train_dataset, kwargs)
+        setup_for = check_before_loading(functions, args, train_dataset, estimator, kwargs)
+        train_dataset = check_recorded(functions, args, train_dataset)
         with own_weights_aside(args, count), with_adapter_loaded(model, args, more, kwargs) as (model, later, keywords):
             given = trained_weights(model)
             super().__init__(model, functions, made_safe(args), train_dataset, *later, **keywords)
@@ -75,9 +77,32 @@ class MultiAdvTrainer(GRPOTrainer):
         self._card = ModelCard(trl, setup)
         self._resume = Resume(trl, setup, self._pipeline)
 
-    def _score_held_out(self, dataset: Dataset, *, num_generations: int, greedy: bool = False, seed: int = 0) -> Scored:
+    # What recipes need
+
+    def score_held_out(self, dataset: Dataset, *, num_generations: int, greedy: bool = False, seed: int = 0) -> Scored:
         """Sample as training does, and score. Every rank must call this, and gets the same result."""
         return self._held_out.score(dataset, num_generations, greedy, seed)
+
+    def score_completions(self, rows: Inputs, completions: list[object], ids: list[list[int]]) -> Tensor:
+        return self._calculate_rewards(rows, [row["prompt"] for row in rows], completions, ids)
+
+    @property
+    def text_tokenizer(self) -> Tokenizer:
+        return self._trl.tokenizer
+
+    @property
+    def recorded(self) -> RecordedRollouts | None:
+        return self._pipeline.recorded
+
+    def target_weights(self) -> dict[str, float]:
+        return self._pipeline.prices()
+
+    def describe_results(self, results: Mapping[str, Any]) -> None:
+        """Give the model card a recipe's held-out figures, with the keys of results.json."""
+        self._card.results = results
+
+    def close_vllm(self) -> None:
+        self._trl.close_vllm()
 
     # Making a batch
 
@@ -143,10 +168,7 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
-        self._pipeline.record.flush()
-        if not self._trl.training:
-            self._pipeline.evaluation.weigh_by_tokens()
-        with printed_as_text(self._trl):
+        with self._pipeline.record.logging():
             super().log(logs, *args, **kwargs)
 
     @override

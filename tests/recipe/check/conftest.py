@@ -8,7 +8,7 @@ import torch
 import yaml
 from transformers import LlamaForCausalLM
 
-from tests.tiny import tiny_tokenizer
+from builders.tokenizer import tiny_tokenizer
 
 TOKENIZER = tiny_tokenizer()
 CATEGORIES = ["bug", "billing", "login"]

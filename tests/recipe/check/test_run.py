@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForSequenceClassification
 
+from builders.tokenizer import tiny_tokenizer
 from docs.examples.lock.prepare import prepare
-from tests.tiny import tiny_tokenizer
 from trl_multiadv.cli import main
 from trl_multiadv.recipe.check import check_recipe
 

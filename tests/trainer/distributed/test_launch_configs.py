@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 
 from tests.trainer.distributed.launching import DEEPSPEED, finish, free_port, start
 from trl_multiadv import compute_advantages
-from trl_multiadv.reward_log import read_groups
+from trl_multiadv.runs.reward_log import read_groups
 
 DDP = "MULTI_GPU" if torch.cuda.is_available() else "MULTI_CPU"
 pytestmark = [pytest.mark.long, pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")]

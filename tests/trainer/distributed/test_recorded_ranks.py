@@ -8,7 +8,8 @@ import torch
 from tests import dumps
 from tests.trainer.distributed.launching import finish, start
 from tests.trainer.helpers import make_config, weights_of
-from trl_multiadv import MultiAdvTrainer, reward_log, rewards
+from trl_multiadv import MultiAdvTrainer, rewards
+from trl_multiadv.runs import reward_log
 
 
 def train(model, folder, name, ranks, checkpoint=None):

@@ -8,7 +8,7 @@ from tests.trainer.distributed.launching import finish, start
 from tests.trainer.distributed.scenarios import REWARDS, WEIGHTS
 from tests.trainer.helpers import completions_in, low, rare, reward_matrix
 from trl_multiadv import compute_advantages
-from trl_multiadv.reward_log import read_groups
+from trl_multiadv.runs.reward_log import read_groups
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("two-ranks")]
 

@@ -15,8 +15,7 @@ from trl_multiadv.estimators.diagnostics import Tally, signs
 from trl_multiadv.estimators.explain import explain
 from trl_multiadv.estimators.maxrl import NegativeTotalError
 from trl_multiadv.estimators.registry import ESTIMATORS, Estimator, resolve_estimator
-
-FORMAT_VERSION = 1
+from trl_multiadv.runs.files import FORMAT_VERSION
 
 _PATTERN_DECIMALS = 3
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from trl_multiadv import reward_log
 from trl_multiadv.analysis.replay.from_csv import read_csv
 from trl_multiadv.analysis.replay.from_dump import read_rewards
 from trl_multiadv.analysis.replay.recorded import Recorded
 from trl_multiadv.data.recorded.layouts import find_files, open_reader
 from trl_multiadv.data.recorded.rows import kind_of
+from trl_multiadv.runs import reward_log
 
 
 def read_source(path: Path, rewards: Sequence[str] | None = None) -> Recorded:

@@ -1,15 +1,12 @@
-"""Choose what each chart shows. The reward log has every step; the Trainer's logged figures serve without it."""
+"""Choose what each chart shows."""
 
 import math
 
 import numpy as np
 
+from ...runs.run import Json, Run
+from ...runs.training_log import MOST_TASKS, Curve
 from .drawing import MOST_POINTS, Chart, Line, Point, averaged, steps_per_point
-from .run import Json, Run
-from .training_log import MOST_TASKS, Curve
-
-_METRICS = {"mean": "rewards/{}/mean", "weight": "rewards/{}/weight", "size": "rewards/{}/share"}
-_METRICS |= {"length": "completions/mean_length", "varies": "rewards/{}/constant"}
 
 
 def pooled_steps(run: Run) -> int:
@@ -76,29 +73,13 @@ def _progress(run: Run, title: str, curve: Curve, before: Json | None, after: Js
     whole = Line("all tasks" if tasks else "training", 0, *_curve(run, curve, width))
     lines = tasks if len(tasks) == 1 else [whole, *tasks] if len(whole.steps) else []
 
-    steps, values, _ = _logged(run, "eval_" + _METRICS[curve.figure].format(curve.reward))
+    steps, values, _ = run.logged(curve, "eval_")
     points = list(map(Point, steps, values))[:: 1 + 3 * len(steps) // MOST_POINTS]
     for step, figure in ((0, before), (run.steps, after)):
         if figure and figure["mean"] is not None:
             points.append(Point(step, figure["mean"], figure["low"], figure["high"]))
-    target = run.targets.get(curve.reward, {})
-    bounds = [target[key] for key in ("at_least", "at_most") if target.get(key) is not None]
-    return Chart(title, run.steps, lines, points, bounds)
+    return Chart(title, run.steps, lines, points, run.bounds(curve.reward))
 
 
 def _curve(run: Run, curve: Curve, width: int) -> tuple[np.ndarray, np.ndarray]:
-    key = _METRICS[curve.figure].format(curve.reward)
-    if curve.task is not None:
-        key = f"tasks/{curve.task}/{curve.reward or 'completions/mean_length'}"
-    # Dynamic sampling logs only the groups that it keeps, and their means are not the model's.
-    filtered = curve.figure in ("mean", "length") and any("dynamic_sampling/rounds" in each for each in run.history)
-    if curve in run.log.parts and not filtered:
-        return averaged(np.hstack(run.log.parts[curve]), width)
-    steps, values = averaged(_logged(run, key), width)
-    return steps, 1 - values if curve.figure == "varies" else values
-
-
-def _logged(run: Run, key: str) -> np.ndarray:
-    rows = [(each["step"], each[key], 1) for each in run.history if each.get(key) is not None]
-    table = np.array(rows, dtype=float).reshape(-1, 3)
-    return table[np.isfinite(table[:, 1])].T
+    return averaged(run.curve(curve), width)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...intervals import row_means
+from ...runs.completions import completions_file, read_completions
+from ...runs.run import Json
 from ...transcripts import answers, output, transcript
-from ..completions import completions_file, read_completions
-from .run import Json
 
 PROMPTS = 24
 DISTINCT_COMPLETIONS = 4

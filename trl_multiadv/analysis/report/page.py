@@ -10,11 +10,11 @@ from markupsafe import Markup
 from ... import __version__
 from ...credentials import masked
 from ...printable import printable
+from ...runs.files import REPORT_FILE
+from ...runs.run import Run, read_run
 from ...transcripts import transcript
 from ..evaluation import sharpening
-from ..records import REPORT_FILE
 from . import charts, drawing, examples
-from .run import Run, read_run
 
 LONGEST_TEXT = 1200
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ... import reward_log
+from ...runs import reward_log
 from .parts import Part, Reader
 
 

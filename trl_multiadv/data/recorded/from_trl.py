@@ -5,7 +5,6 @@ latest batch, whether that came from training or evaluation, and whether or not 
 """
 
 import hashlib
-import json
 import math
 from array import array
 from collections import Counter
@@ -14,8 +13,9 @@ from itertools import groupby, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from ...runs.files import latest_trainer_state
 from .parts import Part, Reader
-from .rows import Row, read_rows, step_of
+from .rows import Row, read_rows
 
 _OWN_COLUMNS = ("step", "prompt", "completion", "advantage")
 
@@ -30,7 +30,8 @@ class _Batch(NamedTuple):
 
 
 def read_trl(paths: Sequence[Path]) -> Reader:
-    history = _log_history(paths[0].absolute().parent)
+    folder = paths[0].absolute().parent
+    history = latest_trainer_state(folder.parent).get("log_history", []) if folder.name == "completions" else []
     everything = list(_batches(paths))
     batches, size = _training_batches(everything, history)
     if not batches:
@@ -110,14 +111,3 @@ def _whole(batch: _Batch, size: int) -> bool:
 
 def _from_float32(cell: object) -> bool:
     return cell is None or (isinstance(cell, float) and (math.isnan(cell) or array("f", [cell])[0] == cell))
-
-
-def _log_history(folder: Path) -> list[dict]:
-    """The run's metrics, from its final state or its last checkpoint, if it kept either."""
-    checkpoints = sorted(folder.parent.glob("checkpoint-*"), key=step_of, reverse=True)
-    for place in [folder.parent, *checkpoints] if folder.name == "completions" else []:
-        try:
-            return json.loads((place / "trainer_state.json").read_bytes())["log_history"]
-        except (OSError, ValueError, KeyError):
-            continue
-    return []

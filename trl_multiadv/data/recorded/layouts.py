@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ... import reward_log
+from ...runs import reward_log
 from .from_lists import read_lists
 from .from_log import read_log
 from .from_trl import read_trl

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...rewards.from_recipe import RecipeReward
 from ...rewards.text import content_of, messages_of
-from ..loading import Recipe
+from ..build.recipe import Recipe
 from .forms import CHECKERS, Form, cell_text
 from .references import USUAL_COLUMNS, Search, Trial, filled
 from .scoring import Bench, Row

@@ -12,17 +12,18 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
-from ...analysis.records import FORMAT_VERSION
 from ...credentials import masked
 from ...data.delimited import name_key
 from ...names import suggest
 from ...rewards.from_recipe import RecipeReward
-from ...trainer.tasks import rows_by_task
+from ...runs.files import FORMAT_VERSION
+from ...trainer.options.combinations import F, refuse_clashes
+from ...trainer.sources.tasks import rows_by_task
+from ..build.hardware import is_sharded
+from ..build.loading import build_recipe, read_settings
+from ..build.recipe import Recipe
 from ..evaluate import NO_TRAINING
-from ..hardware import is_sharded
-from ..loading import Recipe, build_recipe, read_settings
-from ..progress import library_bars, say
-from ..recorded import check_dump
+from ..run.progress import library_bars, say
 from .answer_problems import judge_answers
 from .findings import Finding
 from .probes import KINDS, Probed, columns_read, direction, probe_task, task_of, weight_of
@@ -41,14 +42,13 @@ def check_recipe(
 ) -> dict[str, Any]:
     settings, base = read_settings(config, overrides)
     with TemporaryDirectory() as scratch, asyncio.Runner() as runner, ExitStack() as stack:
-        if is_sharded(settings):
-            raise ValueError("`check` does not shard the model. Run it without FSDP or DeepSpeed.")
+        refuse_clashes({F.SCORING_ONLY: "`check`", F.SHARDING: is_sharded(settings)})
         recipe = build_recipe(settings | NO_TRAINING | {"output_dir": scratch}, base)
         if recipe.args.world_size > 1:
             raise ValueError("`check` runs in one process. Run it without a launcher.")
         splits = recipe.load_data()
         given = None if reference_column is None else _find_column(splits[0], reference_column)
-        check_dump(recipe, splits)
+        recipe.check_dump(splits)
         recipe.check_model()
 
         watched = {each.name: Watched(each.name, each.func, runner) for each in recipe.rewards if callable(each.func)}
@@ -59,7 +59,7 @@ def check_recipe(
 
         generations = max(recipe.args.num_generations, 2)
         to_probe, to_sample = _choose_rows(recipe, splits[0], COMPLETIONS // generations)
-        if recorded := trainer._pipeline.recorded:
+        if recorded := trainer.recorded:
             recorded.hold_out(*filter(None, splits[1:]))
             say(f"Reading from {recorded.describe()}.")
             rows, scored = recorded.sample(COMPLETIONS)
@@ -72,7 +72,7 @@ def check_recipe(
         if not recorded:
             say(f"Sampling {generations} completions for each of {len(to_sample)} training prompts.")
             rows = list(to_sample)
-            scored = trainer._score_held_out(to_sample, num_generations=generations, seed=recipe.args.seed)
+            scored = trainer.score_held_out(to_sample, num_generations=generations, seed=recipe.args.seed)
         sample = Sample(rows, scored, recipe.setup, [weight_of(recipe, name) for name in scored.names])
         seconds = bench.seconds
 

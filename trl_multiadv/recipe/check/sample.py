@@ -13,11 +13,11 @@ from ...credentials import masked
 from ...estimators.diagnostics import diagnose
 from ...estimators.explain import Explanation
 from ...estimators.stats import GROUP, Moments
-from ...trainer.checks import Setup
-from ...trainer.credit import EstimatorCredit
-from ...trainer.held_out import Scored
+from ...trainer.credit.completions import EstimatorCredit
+from ...trainer.credit.turns import TurnCredit
+from ...trainer.options.setup import Setup
 from ...trainer.rollout import Batch, Rollout
-from ...trainer.turn_credit import TurnCredit
+from ...trainer.sources.held_out import Scored
 from ...transcripts import transcript
 from ...weights.targets import TargetWeights
 from .scoring import Row

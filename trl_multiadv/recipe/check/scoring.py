@@ -11,7 +11,7 @@ import numpy as np
 from torch import nn
 
 from ...rewards.inspection import RewardFunc, is_per_turn
-from ...trainer.reward_guard import Guard
+from ...trainer.sources.reward_guard import Guard
 from ...trainer.trainer import MultiAdvTrainer
 
 Row = dict[str, Any]
@@ -51,9 +51,9 @@ class Bench:
     """Scores text as if the model had written it."""
 
     def __init__(self, trainer: MultiAdvTrainer, watched: Mapping[str, Watched]) -> None:
-        self._trainer, self._trl, self.watched = trainer, trainer._trl, watched
+        self._trainer, self.watched = trainer, watched
         self._model_seconds: dict[str, float] = {}
-        for name, func in zip(self._trl.reward_names, self._trl.reward_funcs, strict=True):
+        for name, func in zip(self._trainer.reward_func_names, self._trainer.reward_funcs, strict=True):
             if isinstance(func, nn.Module):
                 self._time(name, func)
 
@@ -66,7 +66,7 @@ class Bench:
 
     def filler(self, tokens: int) -> str:
         """Text without meaning that is about `tokens` long, with its end token."""
-        return self._trl.tokenizer.decode(self._ids("and so " * tokens)[: tokens - 1])
+        return self._trainer.text_tokenizer.decode(self._ids("and so " * tokens)[: tokens - 1])
 
     def score(
         self, name: str, rows: Sequence[Row], texts: Sequence[str], where: str, func: RewardFunc | None = None
@@ -87,7 +87,7 @@ class Bench:
         return [key for key, cells in columns.items() if cells.was_read]
 
     def _ids(self, text: str) -> list[int]:
-        return [*self._trl.tokenizer.encode(text, add_special_tokens=False), self._trl.eos_token_ids[0]]
+        return [*self._trainer.text_tokenizer.encode(text, add_special_tokens=False), self._trainer.eos_token_ids[0]]
 
     def _batch(self, rows: Sequence[Row], texts: Sequence[str]) -> dict[str, Any]:
         columns = {key: [row[key] for row in rows] for key in rows[0]}
@@ -97,19 +97,23 @@ class Bench:
             "prompts": prompts,
             "completions": [[{"role": "assistant", "content": text}] if is_chat else text for text in texts],
             "completion_ids": list(map(self._ids, texts)),
-            "trainer_state": self._trl.state,
+            "trainer_state": self._trainer.state,
             "log_extra": _ignore,
             "log_metric": _ignore,
         }
 
     def _by_model(self, name: str, rows: Sequence[Row], batch: Mapping[str, Any]) -> np.ndarray:
         """Only TRL knows how to run a reward model, and it calls every reward with it."""
-        size, column, scores = self._trl.args.per_device_train_batch_size, self._trl.reward_names.index(name), []
+        size, column, scores = (
+            self._trainer.args.per_device_train_batch_size,
+            self._trainer.reward_func_names.index(name),
+            [],
+        )
         for each in self.watched.values():
             each.muted = True
         for start in range(0, len(rows), size):
-            parts = rows, batch["prompts"], batch["completions"], batch["completion_ids"]
-            table = self._trainer._calculate_rewards(*(part[start : start + size] for part in parts))
+            parts: list[Any] = [rows, batch["completions"], batch["completion_ids"]]
+            table = self._trainer.score_completions(*(part[start : start + size] for part in parts))
             scores += table[:, column].tolist()
         for each in self.watched.values():
             each.muted = False

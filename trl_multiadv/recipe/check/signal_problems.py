@@ -6,8 +6,8 @@ import numpy as np
 
 from ...intervals import estimate
 from ...rewards.from_recipe import RecipeReward
-from ...trainer.advice import Advisor
-from ..loading import Recipe
+from ...trainer.record.advice import Advisor
+from ..build.recipe import Recipe
 from .findings import Finding
 from .probes import Probed, direction, task_of, weight_of
 from .sample import Sample

@@ -3,23 +3,32 @@
 import torch
 from torch import Tensor, nn
 
-from ..adapter import TRL
+from ..attach.adapter import TRL
+from ..options.setup import Setup
+from ..record.logs import Logs
 from ..rollout import Batch, sequences, written
+from ..speed.fast_path import FastPath
+from ..speed.micro_batches import by_prompt
 
 
-def refuse_extra_inputs(trl: TRL, batch: Batch, subject: str = "") -> None:
-    if "pixel_values" in batch or trl.aux_loss_enabled:
-        raise ValueError(
-            f"{subject or f'loss_type={trl.loss_type!r}'} supports neither images nor a router's auxiliary loss "
-            "(set router_aux_loss_coef=0)."
-        )
+class LogRatioLoss:
+    def __init__(self, trl: TRL, fast: FastPath, setup: Setup, logs: Logs) -> None:
+        self._trl, self._fast, self._setup, self._logs = trl, fast, setup, logs
 
+    def arrange(self, batch: Batch, shuffled: list[Batch]) -> list[Batch]:
+        return by_prompt(shuffled, self._trl.args.gradient_accumulation_steps) if self._fast.enabled else shuffled
 
-def log_ratio(trl: TRL, model: nn.Module, batch: Batch, reference: Tensor | None = None) -> Tensor:
-    """[rows, tokens], with 0 where the model did not write. It logs the entropy, as TRL's loss does."""
-    mask = written(batch)
-    logps, entropies, _ = trl.logprobs(model, *sequences(batch), mask.size(1), compute_entropy=True)
-    assert entropies is not None
-    totals: Tensor = trl.accelerator.reduce(torch.stack([(entropies * mask).sum().detach(), mask.sum()]), "sum")
-    trl.metrics[trl.mode]["entropy"].append((totals[0] / totals[1].clamp(min=1)).item())
-    return (logps - (batch.get("old_per_token_logps", logps.detach()) if reference is None else reference)) * mask
+    def _log_ratio(self, model: nn.Module, batch: Batch, reference: Tensor | None = None) -> Tensor:
+        """[rows, tokens], with 0 where the model did not write. It logs the entropy, as TRL's loss does."""
+        trl, mask = self._trl, written(batch)
+        logps, entropies, _ = trl.logprobs(model, *sequences(batch), mask.size(1), compute_entropy=True)
+        assert entropies is not None
+        totals: Tensor = trl.accelerator.reduce(torch.stack([(entropies * mask).sum().detach(), mask.sum()]), "sum")
+        self._logs.add({"entropy": (totals[0] / totals[1].clamp(min=1)).item()})
+        return (logps - (batch.get("old_per_token_logps", logps.detach()) if reference is None else reference)) * mask
+
+    def _mean(self, errors: Tensor, count: Tensor) -> Tensor:
+        """This micro-batch's part of the mean of a batch with `count` errors."""
+        trl = self._trl
+        steps, accumulation = (trl.args.steps_per_generation, trl.accumulation_steps) if trl.training else (1, 1)
+        return errors.sum() / (count.clamp(min=1) / (trl.accelerator.num_processes * steps)) / accumulation

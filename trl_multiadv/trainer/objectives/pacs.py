@@ -7,19 +7,12 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 from trl.trainer.utils import split_tensor_dict
 
-from ..adapter import TRL
-from ..checks import Setup
-from ..fast_path import FastPath
 from ..rollout import Batch, Rollout, written
-from .log_ratio import log_ratio, refuse_extra_inputs
+from .log_ratio import LogRatioLoss
 
 
-class Pacs:
-    def __init__(self, trl: TRL, fast: FastPath, setup: Setup) -> None:
-        self._trl, self._beta = trl, setup.options.pacs_beta
-
+class Pacs(LogRatioLoss):
     def prepare(self, rollout: Rollout, weights: Tensor) -> None:
-        refuse_extra_inputs(self._trl, rollout.batch)
         labels = pacs_labels(rollout.rewards, weights, self._trl.reward_names)
         rollout.batch["pacs_labels"] = rollout.own(labels, padding=torch.nan)
 
@@ -29,7 +22,7 @@ class Pacs:
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         trl = self._trl
-        scores = self._beta * log_ratio(trl, model, batch).sum(-1)
+        scores = self._setup.options.pacs_beta * self._log_ratio(model, batch).sum(-1)
         labels = batch["pacs_labels"].masked_fill(~written(batch).bool().any(-1), torch.nan)
         # In evaluation h = 0, whatever the groups.
         size, accumulation = (trl.num_generations, trl.accumulation_steps) if trl.training else (len(labels), 1)

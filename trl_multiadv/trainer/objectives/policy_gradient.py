@@ -7,20 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from ...fast.logprobs import LogProbs
-from ..adapter import TRL
-from ..checks import Setup
-from ..fast_path import FastPath, Scorer
-from ..micro_batches import as_shuffled, by_prompt, span
+from ..attach.adapter import TRL
+from ..options.setup import Setup
+from ..record.logs import Logs
 from ..rollout import Batch, Rollout, tensors
-from ..skipping import Skipping, idle_rows
+from ..speed.fast_path import FastPath, Scorer
+from ..speed.micro_batches import as_shuffled, by_prompt, span
+from ..speed.skipping import Skipping, idle_rows
 
 # These add up rows' terms over a denominator that is the same whichever micro-batch a row is in.
 _SEPARABLE_LOSSES = ("grpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo")
 
 
 class PolicyGradient:
-    def __init__(self, trl: TRL, fast: FastPath, setup: Setup) -> None:
-        self._trl, self._fast, self._skipping = trl, fast, Skipping(trl, fast)
+    def __init__(self, trl: TRL, fast: FastPath, setup: Setup, logs: Logs) -> None:
+        self._trl, self._fast, self._logs, self._skipping = trl, fast, logs, Skipping(trl, fast, logs)
         self._scored: list[Batch] = []  # The micro-batches of this span so far, each with its scores.
 
     def prepare(self, rollout: Rollout, weights: Tensor) -> None:
@@ -57,14 +58,10 @@ class PolicyGradient:
 
         Have its loss log them again, for the micro-batches that it made and from the scores at hand.
         """
-        metrics = self._trl.metrics["train"]
-        before = {name: len(values) for name, values in metrics.items()}
-        for batch in as_shuffled(self._scored):
-            with self._fast.scoring_by(partial(_known_scores, batch)):
-                self._trl.loss(model, batch)
-        for name, length in before.items():
-            added = len(metrics[name]) - length
-            del metrics[name][length - added : length]
+        with self._logs.superseding():
+            for batch in as_shuffled(self._scored):
+                with self._fast.scoring_by(partial(_known_scores, batch)):
+                    self._trl.loss(model, batch)
 
     @property
     def _regroups(self) -> bool:

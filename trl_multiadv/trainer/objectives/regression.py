@@ -13,35 +13,21 @@ from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
 from ...fast.support import adapters_of
-from ..adapter import TRL
-from ..checks import Setup
-from ..fast_path import FastPath
-from ..micro_batches import by_prompt
 from ..rollout import Batch, Rollout, sequences, written
-from .log_ratio import log_ratio, refuse_extra_inputs
+from .log_ratio import LogRatioLoss
 
 
-class Regression:
-    def __init__(self, trl: TRL, fast: FastPath, setup: Setup) -> None:
-        self._trl, self._fast = trl, fast
-
+class Regression(LogRatioLoss):
     def prepare(self, rollout: Rollout, weights: Tensor) -> None:
         batch = rollout.batch
-        refuse_extra_inputs(self._trl, batch, "recorded_rollouts")
         batch["num_rows_in_batch"] = self._trl.gather(written(batch).bool().any(-1).sum()).sum()
         if "ref_per_token_logps" not in batch:  # TRL adds them to the batches that it generates, for evaluation.
             batch["ref_per_token_logps"] = self._reference_logps(batch)
 
-    def arrange(self, batch: Batch, shuffled: list[Batch]) -> list[Batch]:
-        return by_prompt(shuffled, self._trl.args.gradient_accumulation_steps) if self._fast.enabled else shuffled
-
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        trl = self._trl
-        scores = trl.beta * log_ratio(trl, model, batch, batch["ref_per_token_logps"]).sum(-1)
+        scores = self._trl.beta * self._log_ratio(model, batch, batch["ref_per_token_logps"]).sum(-1)
         errors = (scores - batch["advantages"]).square() * written(batch).bool().any(-1)
-        steps, accumulation = (trl.args.steps_per_generation, trl.accumulation_steps) if trl.training else (1, 1)
-        parts = trl.accelerator.num_processes * steps
-        return errors.sum() / (batch["num_rows_in_batch"].clamp(min=1) / parts) / accumulation
+        return self._mean(errors, batch["num_rows_in_batch"])
 
     @torch.no_grad()
     def _reference_logps(self, batch: Batch) -> Tensor:

@@ -4,36 +4,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from ..adapter import TRL
-from ..checks import Setup
-from ..fast_path import FastPath
-from ..micro_batches import by_prompt
 from ..rollout import Batch, Rollout, sequences, written
-from .log_ratio import log_ratio, refuse_extra_inputs
+from .log_ratio import LogRatioLoss
 
 
-class Rover:
-    def __init__(self, trl: TRL, fast: FastPath, setup: Setup) -> None:
-        self._trl, self._fast = trl, fast
-
+class Rover(LogRatioLoss):
     def prepare(self, rollout: Rollout, weights: Tensor) -> None:
-        refuse_extra_inputs(self._trl, rollout.batch)
         if "old_per_token_logps" in rollout.batch:
             rollout.batch["old_vocabulary_logps"] = self._vocabulary_logps(self._trl.model, rollout.batch)
 
-    def arrange(self, batch: Batch, shuffled: list[Batch]) -> list[Batch]:
-        return by_prompt(shuffled, self._trl.args.gradient_accumulation_steps) if self._fast.enabled else shuffled
-
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        trl, mask = self._trl, written(batch)
+        mask = written(batch)
         # Until the weights have moved since generation, Q is 0 for the whole vocabulary.
         vocabulary_q = torch.zeros_like(mask)
         if "old_vocabulary_logps" in batch:
             vocabulary_q = self._vocabulary_logps(model, batch) - batch["old_vocabulary_logps"][:, : mask.size(1)]
-        errors = rover_errors(log_ratio(trl, model, batch), vocabulary_q, batch["advantages"], mask)
-        steps, accumulation = (trl.args.steps_per_generation, trl.accumulation_steps) if trl.training else (1, 1)
-        parts = trl.accelerator.num_processes * steps
-        return errors.sum() / (batch["num_items_in_batch"].clamp(min=1) / parts) / accumulation
+        errors = rover_errors(self._log_ratio(model, batch), vocabulary_q, batch["advantages"], mask)
+        return self._mean(errors, batch["num_items_in_batch"])
 
     @torch.no_grad()
     def _vocabulary_logps(self, model: nn.Module, batch: Batch) -> Tensor:

@@ -1,6 +1,6 @@
 """DAPO's dynamic sampling (arXiv 2503.14476): replace groups that carry no signal with groups of new prompts."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -14,10 +14,9 @@ from torch import Tensor
 from trl.trainer.utils import pad
 
 from ...estimators.stats import GROUP, Moments
-from ..adapter import TRL, Table
-from ..checks import Setup
-from ..record import last, replace_last
-from ..rollout import Batch, Inputs, Rollout, tensors, written
+from ..attach.adapter import TRL
+from ..options.setup import Setup
+from ..rollout import Batch, Inputs, Rollout, joined, tensors, written
 from .generation import Generation
 from .shares import TaskRows, in_turn
 
@@ -51,11 +50,10 @@ class DynamicSampling:
         total = len(inputs) * trl.accelerator.num_processes
         wanted = total // trl.num_generations
         tried = set(gather_object([repr(row.get("prompt")) for row in inputs]))
-        rounds, tables, signal = [], [], torch.zeros(0, dtype=torch.bool)
+        rounds, signal = [], torch.zeros(0, dtype=torch.bool)
         tasks: list[str] = []
         while True:
             rounds.append(self._generation.roll_out(inputs))
-            tables.append({key: last(column, total) for key, column in _columns(trl.table).items()})
             signal = torch.cat([signal, self._has_signal(rounds[-1], weights)])
             tasks += map(str, rounds[-1].tasks[:: trl.num_generations]) if self._column else [_ANY_TASK] * wanted
             lacking = Counter(tasks[:wanted]) - Counter(compress(tasks, signal.tolist()))
@@ -65,24 +63,21 @@ class DynamicSampling:
             rows = [row for row in drawn for _ in range(trl.num_generations)]
             inputs = [dict(row) for row in rows[trl.own_rows(total)]]
 
-        metrics = trl.metrics["train"]
-        metrics["dynamic_sampling/rounds"].append(len(rounds))
-        metrics["dynamic_sampling/frac_groups_with_signal"].append(signal.double().mean().item())
-        metrics["dynamic_sampling/frac_batch_filled"].append((wanted - lacking.total()) / wanted)
+        figures = {
+            "dynamic_sampling/rounds": len(rounds),
+            "dynamic_sampling/frac_groups_with_signal": signal.double().mean().item(),
+            "dynamic_sampling/frac_batch_filled": (wanted - lacking.total()) / wanted,
+        }
         if lacking:
             self._warn(
                 f"Dynamic sampling did not fill the batch in {self._limit} rounds, so groups with no signal fill the "
                 "rest. dynamic_sampling/frac_batch_filled shows how often. The prompts may be too easy or too hard."
             )
         if len(rounds) == 1:
-            return rounds[0], rounds
+            return replace(rounds[0], figures=figures), rounds
         groups = _fill(Counter(tasks[:wanted]), tasks, signal)
         chosen = torch.arange(total * len(rounds)).view(-1, trl.num_generations)[groups].flatten()
-        # TRL's table of completions holds the last round. It must show the batch that is trained on.
-        for key, column in _columns(trl.table).items():
-            values = [value for table in tables for value in ([None] * total + table.get(key, []))[-total:]]
-            replace_last(column, [values[row] for row in chosen.tolist()])
-        return self._merge(rounds, chosen), rounds
+        return replace(self._merge(rounds, chosen), figures=figures), rounds
 
     def _has_signal(self, rollout: Rollout, weights: Tensor) -> Tensor:
         varies = Moments(rollout.grouped_returns.movedim(2, 0).double(), GROUP, ddof=1).varies.any(0)[:, 0]
@@ -134,13 +129,7 @@ class DynamicSampling:
             merged[key] = column.to(trl.device)
         batch = cast(Batch, {**first.batch, **merged})
         batch["num_items_in_batch"] = trl.gather(written(batch).sum()).sum()
-        scores = zip(*((each.rewards, each.lengths, each.truncated) for each in rounds), strict=True)
-        rewards, lengths, truncated = (torch.cat(column)[chosen] for column in scores)
-        tables = [table for each in rounds for table in each.turn_rewards]
-        first = replace(first, turn_rewards=[tables[row] for row in chosen.tolist()] if tables else [])
-        tasks = [task for each in rounds for task in each.tasks]
-        first = replace(first, tasks=[tasks[row] for row in chosen.tolist()] if tasks else ())
-        return replace(first, batch=batch, rewards=rewards, lengths=lengths, truncated=truncated)
+        return replace(joined(rounds).select(chosen.tolist()), batch=batch)
 
 
 def _fill(places: Counter[str], tasks: list[str], signal: Tensor) -> list[int]:
@@ -156,8 +145,3 @@ def _fill(places: Counter[str], tasks: list[str], signal: Tensor) -> list[int]:
 @lru_cache(maxsize=1)
 def _order(seed: int, cycle: int, size: int) -> np.ndarray:
     return np.random.default_rng([seed, cycle]).permutation(size)
-
-
-def _columns(table: Table) -> dict[tuple[str, str], deque[object]]:
-    named = {(key, name): column for key in ("rewards", "extra") for name, column in table[key].items()}
-    return {("prompt", ""): table["prompt"], ("completion", ""): table["completion"], **named}

@@ -2,26 +2,21 @@
 
 from collections.abc import Sized
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 
 from datasets import Dataset
 from torch import Tensor
 
-from ..adapter import TRL
-from ..randomness import isolated_rng
+from ..attach.adapter import TRL
+from ..attach.randomness import isolated_rng
+from ..attach.vllm_engine import expire_weights
 from ..rollout import Inputs, Rollout, written
-from ..vllm_engine import expire_weights
 from .generation import Generation
-
-# TRL logs these as a mean over one batch's tokens.
-_PER_TOKEN = ("entropy", "kl")
 
 
 class Evaluation:
     def __init__(self, trl: TRL, generation: Generation) -> None:
         self._trl, self._generation = trl, generation
         self._rows_left = 0
-        self._tokens: list[int] = []
 
     def randomness(self) -> AbstractContextManager[None]:
         trl = self._trl
@@ -56,15 +51,5 @@ class Evaluation:
             first: int = rollout.rows.start
             batch["completion_mask"][max(real - first, 0) :] = 0
             batch["num_items_in_batch"] = self._trl.gather(written(batch).sum()).sum()
-        self._tokens.append(int(batch["num_items_in_batch"]))
-        rewards, lengths, truncated = rollout.rewards[:real], rollout.lengths[:real], rollout.truncated[:real]
-        rollout = replace(rollout, rewards=rewards, lengths=lengths, truncated=truncated)
-        rollout = replace(rollout, turn_rewards=rollout.turn_rewards[:real], tasks=rollout.tasks[:real])
+        rollout = rollout.select(list(range(real)))
         return rollout, [rollout]
-
-    def weigh_by_tokens(self) -> None:
-        """Turn TRL's means per batch into one mean over all tokens."""
-        tokens, self._tokens, metrics = self._tokens, [], self._trl.metrics["eval"]
-        for name in _PER_TOKEN:
-            if sum(tokens) and len(metrics.get(name, ())) == len(tokens):
-                metrics[name] = [sum(m * n for m, n in zip(metrics[name], tokens, strict=True)) / sum(tokens)]

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from ...rewards.text import Turns
-from ..adapter import TRL, moved
-from ..reward_guard import guarded_rewards
+from ..attach.adapter import TRL, moved
 from ..rollout import Inputs, Rollout
-from ..row_tools import RowTools
-from ..tags import with_tags
-from ..tasks import gather_tasks
-from ..turns import count_turns, gather_turns
+from .reward_guard import guarded_rewards
+from .row_tools import RowTools
+from .tags import with_tags
+from .tasks import gather_tasks
+from .turns import count_turns, gather_turns
 
 
 class Generation:
@@ -34,14 +34,16 @@ class Generation:
         trl = self._trl
         size = trl.num_generations if trl.training else trl.num_generations_eval
         self.row_tools.begin(inputs)
-        batch = trl.generate_and_score(inputs)
+        batch, table = trl.generate_and_score(inputs)
         rewards, lengths, self._rewards, self._lengths = self._rewards, self._lengths, None, None
         if rewards is None or lengths is None:
             raise moved("completions were made without _generate, or scored without _calculate_rewards")
         counts: list[int] = lengths[:, 2].tolist()
         turns = gather_turns(self._returned, trl.reward_names, rewards, counts) if self._returned else []
         rows, tasks = trl.own_rows(len(rewards)), gather_tasks(inputs, self._task_column)
-        return Rollout(batch, rewards, lengths[:, 0], lengths[:, 1].bool(), size, rows, turn_rewards=turns, tasks=tasks)
+        text = list(table["prompt"]), list(table["completion"]), list(table["images"])
+        columns = {name: list(values) for name, values in table["extra"].items()}
+        return Rollout(batch, rewards, lengths[:, 0], lengths[:, 1].bool(), size, rows, turns, tasks, *text, columns)
 
     def measure(
         self, prompts: list[list[int]], completions: list[list[int]], tool_masks: list[list[int]] | None

@@ -8,9 +8,9 @@ from typing import Protocol
 
 import numpy as np
 
-from ..adapter import TRL
-from ..checks import Setup
-from ..tasks import rows_by_task
+from ..attach.adapter import TRL
+from ..options.setup import Setup
+from .tasks import rows_by_task
 
 
 class Sampler(Protocol):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from statistics import fmean
 
 import numpy as np
 from torch import Tensor
@@ -16,11 +15,11 @@ from ....rewards.base import TRL_ARGUMENTS
 from ....rewards.stored import STORED_SCORES, stored
 from ....rewards.text import Turns
 from ....transcripts import transcript
-from ...adapter import TRL, dataset_columns
-from ...reward_guard import guarded_rewards
-from ...row_tools import RowTools
-from ...tags import with_tags
-from .checks import is_stored, lacking_columns
+from ...attach.adapter import TRL, dataset_columns
+from ...options.recorded import is_stored, lacking_columns
+from ..reward_guard import guarded_rewards
+from ..row_tools import RowTools
+from ..tags import with_tags
 from .prompts import Row, RowIndex, Templates
 
 
@@ -119,10 +118,6 @@ class Groups:
             rewards = guarded_rewards(trl, calculate, len(own), {})
         finally:
             trl.reward_funcs = functions
-        for name, values in trl.pending_metrics.items():
-            trl.metrics["train"][name].append(fmean(values))
-        trl.pending_metrics.clear()
-        trl.pending_columns.clear()
         return rewards[: len(completions)].cpu()
 
     def _stored(self, group: int, place: int, name: str) -> float | None:

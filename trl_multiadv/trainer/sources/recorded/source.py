@@ -16,13 +16,12 @@ from trl.trainer.utils import pad
 from ....data.recorded.dump import open_dump
 from ....rewards.base import stored_in
 from ....rewards.stored import STORED_SCORES
-from ....transcripts import transcript
-from ...adapter import TRL, dataset_of, redacted
-from ...checks import Setup
-from ...held_out import Scored
+from ...attach.adapter import TRL, dataset_of, redacted
+from ...options.recorded import is_stored
+from ...options.setup import Setup
 from ...rollout import Batch, Inputs, Placement, Rollout
-from ...tasks import task_name
-from .checks import is_stored
+from ..held_out import Scored
+from ..tasks import task_name
 from .groups import Completion, Groups
 from .prompts import Row
 
@@ -43,7 +42,6 @@ class RecordedRollouts:
         self.completions = self._drawn = 0
         self._epoch: tuple[int, np.ndarray, np.ndarray] | None = None
         self._last: dict[int, _Group] = {}
-        self._shown = False
         sets = trl.eval_dataset
         self.hold_out(*([] if sets is None else sets.values() if isinstance(sets, dict) else [sets]))
 
@@ -100,7 +98,6 @@ class RecordedRollouts:
         lengths, truncated = self._lengths(completions)
         counted = ~rewards.isnan().all(1) & ~(truncated & trl.args.mask_truncated_completions)
         batch = self._batch(completions[now], counted[now])
-        self._show(completions[now], rewards[now])
         tasks = [task_name(each.row[self._task_column]) for each in completions] if self._task_column else []
         seen = Rollout(batch, rewards[now], lengths[now], truncated[now], count, trl.own_rows(size), tasks=tasks[now])
 
@@ -112,12 +109,20 @@ class RecordedRollouts:
         def spread(values: Tensor, padding: float) -> Tensor:
             return values.new_full((real.numel(), *values.shape[1:]), padding).index_copy(0, places, values)
 
-        texts: list[list[object]] = [[each.text for each in group.completions] for group in groups]
-        prompts = [group.completions[0].row["prompt"] for group in groups]
-        placement = Placement(real, places[now], redacted(prompts), redacted(texts), first_new=int(begun > 0))
-        tasks = [tasks[first] for first in (sizes.cumsum(0) - sizes).tolist() for _ in range(width)] if tasks else []
         scores = spread(rewards, math.nan), spread(lengths, 0), spread(truncated, False)
-        return Rollout(batch, *scores, width, seen.rows, tasks=tasks, placement=placement), [seen]
+        # The padding repeats its group's last completion.
+        cells = (real.flatten().cumsum(0) - 1).tolist()
+        return Rollout(
+            batch,
+            *scores,
+            width,
+            seen.rows,
+            tasks=[tasks[cell] for cell in cells if tasks],
+            prompts=redacted([completions[cell].row["prompt"] for cell in cells]),
+            completions=redacted([completions[cell].text for cell in cells]),
+            figures=trl.take_reward_figures(),
+            placement=Placement(real, places[now], first_new=int(begun > 0)),
+        ), [seen]
 
     def _draw(self, size: int) -> tuple[list[int], int, int]:
         """The next batch's groups, how many completions of the first are done, and the batch's number of them."""
@@ -160,7 +165,6 @@ class RecordedRollouts:
         trl, size = self._trl, self._trl.args.generation_batch_size
         rows = [(each.prompt_ids, each.ids[: trl.args.max_completion_length]) for each in completions]
         trl.state.num_input_tokens_seen += sum(len(prompt) + len(ids) for prompt, ids in rows)
-        trl.metrics["train"]["num_tokens"] = [trl.state.num_input_tokens_seen]
         rows = [(prompt, ids if counts else []) for (prompt, ids), counts in zip(rows, counted.tolist(), strict=True)]
         prompts, written = zip(*(rows + [(rows[-1][0], [])] * (size - len(rows)))[trl.own_rows(size)], strict=True)
 
@@ -179,24 +183,3 @@ class RecordedRollouts:
             completion_mask=mask,
             num_items_in_batch=tokens,
         )
-
-    def _show(self, completions: Sequence[Completion], rewards: Tensor) -> None:
-        """Put the batch into TRL's table. The record adds the advantages."""
-        trl, table = self._trl, self._trl.table
-        trl.clear_table()
-        table["prompt"].extend(_of_one_kind(redacted([each.row["prompt"] for each in completions])))
-        table["completion"].extend(_of_one_kind(redacted([each.text for each in completions])))
-        for name, values in zip(trl.reward_names, rewards.T.tolist(), strict=True):
-            table["rewards"][name].extend(values)
-        self._shown = True
-
-    def leave_table(self) -> None:
-        """Make way for evaluation's rows, whose columns may be others, or of another kind."""
-        if self._shown:
-            self._trl.clear_table()
-        self._shown = False
-
-
-def _of_one_kind(cells: list[object]) -> list[object]:
-    """Older releases of TRL cannot save a column that holds both text and messages."""
-    return [transcript(cell) for cell in cells] if any(isinstance(cell, str) for cell in cells) else cells

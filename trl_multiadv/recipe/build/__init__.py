@@ -1,0 +1,1 @@
+"""From a recipe's settings to its model, data, rewards and agent."""

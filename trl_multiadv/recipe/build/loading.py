@@ -1,0 +1,130 @@
+"""Turn a recipe's settings into TRL's objects, checking all that can be checked before the model loads."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trl import ModelConfig
+
+from ...data.loading import DataArguments
+from ...data.mixture import Mixture
+from ...rewards.environment import has_own_reward
+from ...rewards.from_recipe import RecipeReward, build_rewards
+from ...trainer.attach.saved_adapter import base_of, is_adapter
+from ...trainer.config import MultiAdvConfig
+from ...trainer.objectives import OBJECTIVES
+from ...trainer.options.checks import check_setup
+from ...trainer.options.combinations import F, refuse_clashes
+from ..keys import RecipeArguments, build_section, check_settings
+from .agent import build_agent
+from .files import beside, find_recipe, read_recipe
+from .hardware import hardware_defaults
+from .recipe import Recipe
+
+_REQUIRED = {
+    "model_name_or_path": "a hub id or a model's folder",
+    "dataset_name": "a hub id, a file, a folder, or a built-in task such as task:arithmetic",
+    "rewards": "a list such as [{name: correct, use: math_accuracy}]",
+}
+_PARTS = {"model_name_or_path": "model_revision", "dataset_name": "dataset_config"}
+
+
+def read_settings(config: str | Path, overrides: Mapping[str, Any] | None = None) -> tuple[dict[str, Any], Path]:
+    """A recipe's checked settings with `overrides` laid over them, and the recipe's folder."""
+    path = find_recipe(config)
+    values, lines = read_recipe(path)
+    settings = check_settings(values, {key: f"{path}, line {line}" for key, line in lines.items()})
+    return overlay({"output_dir": f"runs/{path.stem}", **settings}, overrides or {}), path.parent.resolve()
+
+
+def overlay(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings` with checked `overrides`. Another model or dataset does not inherit the revision or config."""
+    given = check_settings(overrides)
+    stale = [part for whole, part in _PARTS.items() if whole in given and given[whole] != settings.get(whole)]
+    return {key: value for key, value in settings.items() if key not in stale} | given
+
+
+def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
+    os.environ.update({str(name): str(value) for name, value in (settings.get("env") or {}).items()})
+    mixture = Mixture.parse(settings) if settings.get("mixture") else None
+    of_mixture = mixture.config(settings.get("task_shares")) if mixture else {}
+    agent = build_agent({**settings, **of_mixture}, base)
+    replaced = {"rewards": has_own_reward(agent.kind), "dataset_name": mixture or settings.get("recorded_rollouts")}
+    for key, example in _REQUIRED.items():
+        if not settings.get(key) and not replaced.get(key):
+            raise ValueError(f"The recipe needs {key!r}: {example}.")
+
+    rewards = build_rewards(settings.get("rewards"), base, agent.kind, mixture.rewards if mixture else None)
+    name = beside(base, settings["model_name_or_path"])
+    adapter = Path(name) if is_adapter(name) else None
+    values = {"disable_tqdm": not sys.stderr.isatty(), "use_peft": adapter is not None, **settings}
+    values |= hardware_defaults(values)
+    # TRL's default multiplies the ratios of all of a completion's tokens, which takes the weight from long ones.
+    values.setdefault("vllm_importance_sampling_mode", "token_truncate")
+    values["model_name_or_path"] = beside(base, base_of(adapter) or name) if adapter else name
+    source, _, function = (values.get("estimator") or "").rpartition(":")
+    if source.endswith(".py"):
+        values["estimator"] = f"{beside(base, source)}:{function}"
+    values |= _reward_settings(values, rewards) | of_mixture
+
+    model = build_section(ModelConfig, values)
+    quantized = model.load_in_4bit or model.load_in_8bit
+    refuse_clashes({F.FULL_TRAINING: not model.use_peft, F.QUANTIZED: quantized, F.SAVED_ADAPTER: bool(adapter)})
+    args = build_section(MultiAdvConfig, values)
+    if args.use_cpu and not (args.bf16 or args.fp16):
+        args.mixed_precision = "no"  # Otherwise a launcher config written for GPUs turns on slow emulated bfloat16.
+    args.model_init_kwargs = {
+        "revision": model.model_revision,
+        "trust_remote_code": args.trust_remote_code,
+        "attn_implementation": model.attn_implementation,
+        "dtype": model.dtype,
+        "device_map": None,  # TRL's "auto" would spread the layers over all GPUs, which then take turns.
+        **(args.model_init_kwargs or {}),
+    }
+    setup = check_setup(
+        args, [reward.name for reward in rewards], [reward.func for reward in rewards], agent.trainer_arguments()
+    )
+    if any(reward.scale is not None for reward in rewards):
+        # Checkpoints and trackers record the scales that apply, where the entries left some open.
+        scales = values["estimator_kwargs"]["scale"]
+        scales[:] = [scale or "group" for scale in setup.estimator.keywords.get("scale", scales)]
+    method = args.loss_type if args.loss_type in OBJECTIVES else setup.estimator.name
+    options, data = build_section(RecipeArguments, values), build_section(DataArguments, values)
+    return Recipe(dict(settings), base, options, data, model, args, rewards, agent, method, setup, adapter, mixture)
+
+
+def _reward_settings(settings: Mapping[str, Any], rewards: list[RecipeReward]) -> dict[str, Any]:
+    """The config fields that the reward entries' own keys stand for."""
+    values: dict[str, Any] = {}
+    # reward_weights wins over the entries' weights, so that a flag can change them.
+    if settings.get("reward_weights") is None:
+        values["reward_weights"] = [reward.weight for reward in rewards]
+    elif len(settings["reward_weights"]) != len(rewards):
+        names = ", ".join(reward.name for reward in rewards)
+        raise ValueError(f"reward_weights has {len(settings['reward_weights'])} values for the rewards {names}.")
+
+    def mapping(key: str) -> dict[str, Any]:
+        if not isinstance(given := settings.get(key) or {}, dict):
+            raise ValueError(f"{key!r} must be a mapping, but is {given!r}.")
+        return given
+
+    for attribute, key in (("schedule", "reward_schedules"), ("noise", "reward_noise")):
+        if own := {reward.name: value for reward in rewards if (value := getattr(reward, attribute)) is not None}:
+            if twice := [name for name in own if name in mapping(key)]:
+                raise ValueError(f"Reward {twice[0]!r} has a {attribute} in its entry and in {key}. Keep one.")
+            values[key] = {**mapping(key), **own}
+
+    # reward_targets wins too, reward by reward, and an empty value there lifts the entry's target.
+    if targets := {reward.name: reward.target for reward in rewards if reward.target}:
+        merged = targets | mapping("reward_targets")
+        values["reward_targets"] = {name: each for name, each in merged.items() if each or name not in targets}
+
+    if any(reward.scale is not None for reward in rewards):
+        options = mapping("estimator_kwargs")
+        if not isinstance(default := options.get("scale"), str | None):
+            raise ValueError("Scales are given per reward both in the entries and in estimator_kwargs. Keep one.")
+        scales = [default if reward.scale is None else reward.scale for reward in rewards]
+        values["estimator_kwargs"] = {**options, "scale": scales}
+    return values

@@ -1,0 +1,147 @@
+"""A checked recipe, which loads its data and makes its trainer."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+from transformers import set_seed
+from transformers.models.auto import AutoConfig, AutoTokenizer
+from trl import ModelConfig, get_peft_config, get_quantization_config
+
+from ...credentials import masked
+from ...data.loading import DataArguments, load_splits
+from ...data.mixture import Mixture
+from ...rewards.from_recipe import RecipeReward
+from ...trainer.attach.saved_adapter import init_kwargs_were_used, load_adapter
+from ...trainer.config import MultiAdvConfig
+from ...trainer.options.recorded import check_recorded
+from ...trainer.options.setup import Setup
+from ...trainer.options.tasks import check_tasks
+from ...trainer.trainer import MultiAdvTrainer
+from ..keys import RecipeArguments
+from ..run.progress import say
+from ..run.vllm_shutdown import closing_vllm
+from .agent import Agent
+from .files import beside
+from .recorded import splits_of_dump
+
+Splits = tuple[Dataset, Dataset | None]
+
+
+@dataclass
+class Recipe:
+    settings: dict[str, Any]
+    """What the file and the overrides say, without defaults."""
+    base: Path
+    """The recipe's folder, where relative files are sought after the working directory."""
+    options: RecipeArguments
+    data: DataArguments
+    model: ModelConfig
+    args: MultiAdvConfig
+    rewards: list[RecipeReward]
+    agent: Agent
+    estimator: str
+    """The estimator's name, or that of a loss that takes its place."""
+    setup: Setup
+    adapter: Path | None = None
+    """A saved adapter to go on from. `model` then names its base."""
+    mixture: Mixture | None = None
+
+    def load_data(self) -> Splits:
+        def columns(task: str | None = None) -> dict[str, str]:
+            own = [reward for reward in self.rewards if task is None or reward.applies_to(task)]
+            return {column: reward.name for reward in own for column in reward.columns}
+
+        whole_rows = self.agent.factory is not None  # An environment adds to the prompt from any column.
+        with self.args.main_process_first(desc="loading the data"):
+            if self.mixture:
+                required = {task: columns(task) for task in self.mixture.parts}
+                train, held_out = self.mixture.load(required, self.base, whole_rows)
+            elif not self.data.dataset_name:
+                model = str(self.model.model_name_or_path)
+                self.data, (train, held_out) = splits_of_dump(self.data, self.args, model, self.base, columns())
+            else:
+                train, held_out = load_splits(
+                    self.data, required_columns=columns(), base=self.base, whole_rows=whole_rows
+                )
+        options = self.setup.options
+        check_tasks(options.task_column, options.task_shares, train)
+        check_tasks(options.task_column, None, held_out)
+        if self._evaluates and held_out is None:
+            raise ValueError("eval_strategy and eval_on_start need held-out prompts. Set eval_size.")
+        for rows in filter(None, (train, held_out)):
+            self.agent.check_columns(rows.column_names)
+        return train, held_out
+
+    def check_dump(self, splits: Splits) -> None:
+        """Find and check the dump, if there is one, before anything in the run's folder is moved."""
+        if path := self.args.recorded_rollouts:
+            self.args.recorded_rollouts = beside(self.base, path)
+            check_recorded([reward.func for reward in self.rewards], self.args, splits[0])
+
+    def check_model(self) -> None:
+        """Fail now, on the model's small files, if its name is wrong or it cannot take the prompts."""
+        name = self.model.model_name_or_path
+        self._check_vllm_length()
+        own_tokenizer = self.adapter and (self.adapter / "tokenizer_config.json").is_file()
+        tokenizer = self.adapter if own_tokenizer else name
+        options = self.args.model_init_kwargs
+        source = {key: options[key] for key in ("revision", "trust_remote_code")}
+        try:
+            config = AutoConfig.from_pretrained(name, **source)
+            # A multimodal model may keep its template with its processor.
+            needs_template = self.data.prompt_format == "chat" and config.get_text_config() is config
+            loaded = AutoTokenizer.from_pretrained(tokenizer, **source) if needs_template else None
+        except (OSError, ValueError) as error:
+            what = f"{name!r}, the base model of {self.adapter}" if self.adapter else f"model_name_or_path {name!r}"
+            raise ValueError(masked(f"Cannot load {what}: {error}")) from error
+        if loaded is not None and not loaded.chat_template:
+            raise ValueError(f"{name} has no chat template. Set prompt_format: plain, or take its instruct version.")
+        if loaded is not None and self.agent:
+            self.agent.check_tokenizer(loaded, str(name))
+
+    def open_trainer(self, splits: Splits) -> AbstractContextManager[MultiAdvTrainer]:
+        """A trainer whose vLLM engine, if it has one, ends with the block."""
+        return closing_vllm(lambda: self.build_trainer(splits))
+
+    def build_trainer(self, splits: Splits) -> MultiAdvTrainer:
+        train, held_out = splits
+        self._use_one_gpu()
+        set_seed(self.args.seed)  # Older releases of TRL draw the adapter's initial weights before they seed.
+        model: Any = self.model.model_name_or_path
+        given = {
+            "reward_funcs": [reward.func for reward in self.rewards],
+            "args": self.args,
+            "estimator": self.setup.estimator,
+            "train_dataset": train,
+            "eval_dataset": held_out if self._evaluates else None,
+            "peft_config": get_peft_config(self.model),
+            "quantization_config": get_quantization_config(self.model),
+            **self.agent.trainer_arguments(),
+        }
+        if self.adapter:
+            model = load_adapter(self.adapter, self.args, given, base=model)
+        with init_kwargs_were_used():
+            return MultiAdvTrainer(model=model, **given)
+
+    def _check_vllm_length(self) -> None:
+        args = self.args
+        limit, wanted = args.vllm_max_model_length, args.max_completion_length
+        if args.use_vllm and args.vllm_mode == "colocate" and limit and wanted and limit <= wanted:
+            say(
+                f"warning: vLLM stops at vllm_max_model_length, {limit} tokens with the prompt, so no completion can "
+                f"reach max_completion_length, {wanted}. Raise it to that plus the longest prompt."
+            )
+
+    def _use_one_gpu(self) -> None:
+        """Where one process sees several, the Trainer would take `nn.DataParallel`, which TRL cannot train with."""
+        if self.args.n_gpu > 1 and self.args.model_init_kwargs["device_map"] is None:
+            say(f"Using the first of {self.args.n_gpu} GPUs. `accelerate launch` starts a process for each.")
+        self.args._n_gpu = min(self.args.n_gpu, 1)
+
+    @property
+    def _evaluates(self) -> bool:
+        """Whether the Trainer's own evaluation runs too."""
+        return self.args.eval_strategy != "no" or self.args.eval_on_start

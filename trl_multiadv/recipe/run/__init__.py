@@ -1,0 +1,1 @@
+"""What surrounds a run: its folder, stored settings, progress and processes."""

@@ -1,0 +1,154 @@
+"""A run's settings as its files hold them, and what they lack to score the run again."""
+
+import hashlib
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ...credentials import Place, without_credentials
+from ..build.files import beside, read_recipe
+
+# These change where a run is kept or how it is shown, and not its outcome.
+_INCIDENTAL = {"output_dir", "resume_from_checkpoint", "disable_tqdm", "log_level", "report_to", "run_name"}
+# A run file without `withheld` left out keys of these names at any depth, and did not say so.
+_ONCE_DROPPED = re.compile(r"^env$|^headers$|(^|_)(api_key|hub_token|password|secret)$")
+_DATA = ("dataset_name", "eval_dataset_name")
+_PROMPTS = (
+    *_DATA,
+    "mixture",
+    "task_kwargs",
+    "prompt_template",
+    "system_prompt",
+    "chat_template_kwargs",
+    "generation_kwargs",
+)
+_REMEDY = "Give the recipe with --config."
+
+
+def recordable(settings: Mapping[str, Any], withheld: list[Place] | None = None) -> dict[str, Any]:
+    """Settings as JSON data, without credentials. `withheld` gains the place of all that cannot be read back."""
+    lost: list[Place] = [] if withheld is None else withheld
+
+    def plain(value: object, place: Place) -> object:
+        if isinstance(value, Mapping):
+            lost.extend([place] if any(not isinstance(key, str) for key in value) else [])
+            return {str(key): plain(item, (*place, str(key))) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item, (*place, index)) for index, item in enumerate(value)]
+        if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+            return value
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        lost.append(place)
+        # An object's own text, such as that of a client, may show its key.
+        return str(value) if isinstance(value, float) else getattr(value, "__qualname__", type(value).__qualname__)
+
+    return without_credentials({key: plain(value, (key,)) for key, value in settings.items()}, lost)
+
+
+def run_record(settings: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    """The start of a run file."""
+    withheld: list[Place] = []
+    stored = recordable(settings, withheld)
+    variables = [("env", str(name)) for name in settings.get("env") or {}]
+    return {
+        "settings": stored,
+        "withheld": [place for place in withheld if place[0] != "env"] + variables,
+        "files": _digests(stored, base),
+        "recipe_folder": str(base),
+        "before": None,
+    }
+
+
+def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
+    """The recorded settings that differ, each described."""
+    old = recordable(old)  # An older release may have stored a credential.
+
+    def shown(settings: Mapping[str, Any], key: str) -> str:
+        return repr(settings[key]) if key in settings else "unset"
+
+    same = [key for key in old.keys() & new.keys() if old[key] in (new[key], _as_once_stored(new[key]))]
+    keys = [key for key in {**old, **new} if key not in _INCIDENTAL and key not in same]
+    if not (old.get("use_vllm") or new.get("use_vllm")):
+        keys = [key for key in keys if not key.startswith("vllm_")]
+    return {key: f"{key} was {shown(old, key)} and is now {shown(new, key)}" for key in keys}
+
+
+def check_complete(record: Mapping[str, Any], replaced: Mapping[str, Any]) -> list[str]:
+    """Refuse a run file that lacks part of the rewards or prompts, and return warnings about what may matter too."""
+    settings, base = record["settings"], Path(record["recipe_folder"])
+    withheld = [place for place in record.get("withheld", []) if place[0] not in replaced]
+    for key, *rest in withheld:
+        if key in _PROMPTS or (key == "rewards" and not {"schedule", "noise"} & set(rest[1:2])):
+            what = f"{rest[1]!r} of reward {rest[0] + 1}" if key == "rewards" and rest[1:] else f"all of {key!r}"
+            raise ValueError(f"The run did not store {what}: it may hold a credential, or is not JSON data. {_REMEDY}")
+
+    unset = [place[1] for place in withheld if place[0] == "env" and place[1] not in os.environ]
+    notes = [
+        f"The run set the variable {name}, whose value is not stored. Set it if a reward reads it." for name in unset
+    ]
+    now = _digests({key: value for key, value in settings.items() if key not in replaced}, base)
+    notes += [
+        f"{name} has changed since the run."
+        for name, was in record.get("files", {}).items()
+        if now.get(name, was) != was
+    ]
+    if "withheld" not in record and "rewards" not in replaced:
+        notes += _check_unmarked(settings["rewards"], base)
+    return notes
+
+
+def _check_unmarked(rewards: list[Any], base: Path) -> list[str]:
+    """Look for keys that were dropped without a mark: in the recipe, if it is still there, or by their traces."""
+    recipes = {}
+    for path in base.glob("*.y*ml"):
+        with suppress(ValueError, OSError):
+            recipes[path] = read_recipe(path)[0].get("rewards")
+    matching = {path: written for path, written in recipes.items() if _as_once_stored(written) == rewards}
+    if rewards in matching.values():
+        return []
+    for path, written in matching.items():
+        if dropped := [key for each in _mappings(written) for key in each if _ONCE_DROPPED.search(str(key))]:
+            raise ValueError(f"The run did not store {dropped[0]!r} of its rewards. Give --config {path}.")
+    for schema in _mappings(rewards):
+        if "properties" in schema and isinstance(schema.get("required"), list):
+            for name in filter(_ONCE_DROPPED.search, map(str, schema["required"])):
+                raise ValueError(f"The run did not store the property {name!r} of a reward's schema. {_REMEDY}")
+    entries = [entry for entry in rewards if isinstance(entry, Mapping)]
+    if any(":" in entry["use"] or isinstance(entry.get("schema"), Mapping) for entry in entries):
+        return [
+            f"This run stored no key named env, headers, password, secret or api_key. Did a reward have one? {_REMEDY}"
+        ]
+    return []
+
+
+def _as_once_stored(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _as_once_stored(item) for key, item in value.items() if not _ONCE_DROPPED.search(str(key))}
+    return list(map(_as_once_stored, value)) if isinstance(value, list) else value
+
+
+def _mappings(value: object) -> Iterator[Mapping[str, Any]]:
+    if isinstance(value, Mapping):
+        yield value
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _mappings(item)
+
+
+def _digests(settings: Mapping[str, Any], base: Path) -> dict[str, str]:
+    """The SHA-256 of each file that the data keys, the rewards, the tools and the environment name."""
+    entries = [entry.values() if isinstance(entry, Mapping) else [entry] for entry in settings.get("rewards") or []]
+    entries += [settings.get("tools") or [], [settings.get("environment")]]
+    parts = [settings, *(settings.get("mixture") or {}).values()]
+    data = [part.get(key) for part in parts if isinstance(part, Mapping) for key in _DATA]
+    digests = {}
+    for name in [*data, *(value for entry in entries for value in entry)]:
+        if isinstance(name, str) and os.path.isfile(path := beside(base, name := re.sub(r"(?<=\.py):\w+$", "", name))):
+            with open(path, "rb") as file:
+                digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests

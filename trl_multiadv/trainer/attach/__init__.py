@@ -1,0 +1,1 @@
+"""The adapter to TRL's private parts, and each workaround for TRL."""

@@ -1,0 +1,283 @@
+"""All that we read of GRPOTrainer, typed. If a release moves any of it, training stops rather than go on wrongly."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from statistics import fmean
+from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, cast
+
+import torch
+import trl
+from accelerate import Accelerator
+from datasets import Dataset
+from torch import Tensor, nn
+from transformers import GenerationConfig, TrainerState
+from trl.trainer import utils
+
+from ...fast.logprobs import Plain
+from ..config import BaseConfig
+from ..rollout import Batch, Inputs
+
+T = TypeVar("T")
+# Each prompt's ids, each prompt's images, and a processor's other outputs.
+Tokenized = tuple[list[list[int]], list[list[object] | None] | None, dict[str, Tensor | list[object]]]
+
+
+def moved(what: str) -> RuntimeError:
+    return RuntimeError(
+        f"trl-multiadv cannot attach to TRL {trl.__version__}: {what}. Training would not use the estimator's "
+        "advantages. Upgrade trl-multiadv, or install a TRL release from 1.14.2 to 1.20.0."
+    )
+
+
+def check_overrides(subclass: type) -> None:
+    for name, member in vars(subclass).items():
+        if getattr(member, "__override__", False) and not hasattr(trl.GRPOTrainer, name):
+            raise moved(f"GRPOTrainer has no method {name}")
+
+
+def dataset_of(prompts: Sequence[object]) -> Dataset:
+    return Dataset.from_dict({"prompt": prompts})
+
+
+def dataset_columns(dataset: object) -> Sequence[str]:
+    """Empty where they are unknown, as a stream's may be."""
+    return getattr(dataset, "column_names", None) or ()
+
+
+def redacted(texts: list[T]) -> list[T]:
+    """As TRL logs its own prompts and completions: without credentials, in the releases that remove them."""
+    return getattr(utils, "redact_secrets", list)(texts)
+
+
+class Table(TypedDict):
+    """The latest completions of all ranks, which TRL prints and saves."""
+
+    prompt: deque[object]
+    completion: deque[object]
+    images: deque[object]
+    advantages: deque[object]
+    rewards: dict[str, deque[object]]
+    extra: dict[str, deque[object]]
+
+
+class Tokenizer(Protocol):
+    pad_token_id: int
+    bos_token_id: int | None
+    unk_token_id: int | None
+    chat_template: object
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]: ...
+
+    def decode(self, token_ids: list[int], skip_special_tokens: bool = False) -> str: ...
+
+
+class _Field(Generic[T]):
+    """An attribute of the trainer. `when` says whether it exists at the start; `inherited` skips our override."""
+
+    def __init__(self, name: str = "", when: Callable[["TRL"], bool] = lambda _: True, inherited: bool = False) -> None:
+        self.name, self.when, self.inherited = name, when, inherited
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = self.name or name
+
+    def __get__(self, adapter: "TRL", owner: type | None = None) -> T:
+        try:
+            return getattr(
+                super(adapter._subclass, adapter._trainer) if self.inherited else adapter._trainer, self.name
+            )
+        except AttributeError:
+            raise moved(f"GRPOTrainer has no attribute {self.name}") from None
+
+    def __set__(self, adapter: "TRL", value: T) -> None:
+        setattr(adapter._trainer, self.name, value)
+
+
+class TRL:
+    """A live view of one trainer. Making it reads every field, so nothing can be read without being checked."""
+
+    args = _Field[BaseConfig]()
+    accelerator = _Field[Accelerator]()
+    state = _Field[TrainerState]()
+    is_in_train = _Field[bool]()
+    output_dir = _Field[Callable[[object], str]]("_get_output_dir")
+
+    model = _Field[nn.Module]()
+    model_wrapped = _Field[nn.Module]()
+    ref_model = _Field[nn.Module | None]()
+    is_fsdp_enabled = _Field[bool]()
+    tokenizer = _Field[Tokenizer]("_tokenizer")
+    eos_token_ids = _Field[list[int]]()
+    train_dataset = _Field[Dataset]()
+    eval_dataset = _Field[Dataset | dict[str, Dataset]]()
+    chat_template = _Field[str | None]()
+    _template_kwargs = _Field[dict[str, object]]("chat_template_kwargs")
+    _processor = _Field[Any]("processing_class")
+
+    reward_funcs = _Field[list[Callable[..., object]]]()
+    reward_names = _Field[list[str]]("reward_func_names")
+    reward_weights = _Field[Tensor]()
+    reward_processing_classes = _Field[list[object]]()
+
+    num_generations = _Field[int]()
+    num_generations_eval = _Field[int]()
+    temperature = _Field[float]()
+    tools = _Field[Sequence[object]]()
+    environment_factories = _Field[Mapping[str | None, Callable[[], object]] | None]()
+    use_vllm = _Field[bool]()
+    use_transformers_continuous_batching = _Field[bool]()
+    _vllm = _Field[Any]("vllm_generation", when=lambda self: self.use_vllm)
+    step_in_vllm = _Field[int]("_last_loaded_step", when=lambda self: self.use_vllm)
+    _generation_config = _Field[GenerationConfig]("generation_config", when=lambda self: not self.use_vllm)
+    _generation_kwargs = _Field[dict[str, object]]("generation_kwargs", when=lambda self: not self.use_vllm)
+
+    loss_type = _Field[str]()
+    beta = _Field[float]()
+    top_entropy_quantile = _Field[float]()
+    entropy_bonus_enabled = _Field[bool]("_entropy_bonus_enabled")
+    aux_loss_enabled = _Field[bool]()
+    # The training loop sets this one, at every optimizer step.
+    accumulation_steps = _Field[int]("current_gradient_accumulation_steps", when=lambda _: False)
+    num_iterations = _Field[int]()
+    micro_steps = _Field[int]("_step")
+    micro_batches = _Field[list[Batch] | None]("_buffered_inputs")
+
+    metrics = _Field[dict[str, defaultdict[str, list[float]]]]("_metrics")
+    table = _Field[Table]("_logs")
+    _pending_metrics = _Field[dict[str, list[float]]]()
+    _pending_extra_logs = _Field[dict[str, list[object]]]()
+    logs_completions = _Field[bool]("log_completions")
+    completions_to_print = _Field[int | None]("num_completions_to_print")
+
+    tokenize = _Field[Callable[[list[object]], Tokenized]]("_tokenize_prompts", inherited=True)
+    _generate_and_score = _Field[Callable[[Inputs], Batch]]("_generate_and_score_completions", inherited=True)
+    calculate_rewards = _Field[Callable[..., Tensor]]("_calculate_rewards", inherited=True)
+    loss = _Field[Callable[[nn.Module, Batch], Tensor]]("_compute_loss", inherited=True)
+    plain_logprobs = _Field[Plain]("_get_per_token_logps_and_entropies", inherited=True)
+    logprobs = _Field[Plain]("_get_per_token_logps_and_entropies")
+
+    def __init__(self, trainer: trl.GRPOTrainer, subclass: type[Any]) -> None:
+        self._trainer, self._subclass = trainer, subclass
+        for field in vars(TRL).values():
+            if isinstance(field, _Field) and field.when(self):
+                field.__get__(self)
+        if missing := Table.__required_keys__ - self.table.keys():
+            raise moved(f"GRPOTrainer no longer keeps {min(missing)} in _logs")
+
+    @property
+    def training(self) -> bool:
+        return self.model.training
+
+    @property
+    def mode(self) -> Literal["train", "eval"]:
+        return "train" if self.training else "eval"
+
+    @property
+    def device(self) -> torch.device:
+        return self.accelerator.device
+
+    @property
+    def zero_stage(self) -> int:
+        plugin = self.accelerator.state.deepspeed_plugin
+        return plugin.zero_stage if plugin else 0
+
+    @property
+    def splits_layers(self) -> bool:
+        """Whether tensor, context or sequence parallelism is on."""
+        parallelism = self.accelerator.parallelism_config
+        return bool(parallelism and parallelism.non_data_parallel_size > 1)
+
+    @property
+    def has_dynamo(self) -> bool:
+        return self.accelerator.state.dynamo_plugin.backend != "NO"
+
+    @property
+    def generate(self) -> Callable[..., Tensor]:
+        """The model's method that TRL samples with."""
+        return self.accelerator.unwrap_model(self.model_wrapped).generate
+
+    def unwrap(self, model: nn.Module) -> nn.Module:
+        return self.accelerator.unwrap_model(model)
+
+    def gather(self, values: Tensor) -> Tensor:
+        return self.accelerator.gather(values)
+
+    def own_rows(self, total: int) -> slice:
+        """This rank's part of the completions of all ranks. A group can span two parts."""
+        count, rank = total // self.accelerator.num_processes, self.accelerator.process_index
+        return slice(rank * count, (rank + 1) * count)
+
+    def tokenize_offering(self, tools: Sequence[object], prompts: list[object]) -> Tokenized:
+        """TRL renders the trainer's own tools. They are put back at once, or it would try to run these."""
+        own, self.tools = self.tools, tools
+        try:
+            return self.tokenize(prompts)
+        finally:
+            self.tools = own
+
+    def chat_text(self, messages: list[object], opens_turn: bool) -> str:
+        options = {"chat_template": self.chat_template, "add_generation_prompt": opens_turn, **self._template_kwargs}
+        return self._processor.apply_chat_template(messages, tokenize=False, **options)
+
+    def generate_and_score(self, inputs: Inputs) -> tuple[Batch, Table]:
+        """The batch, and the rows that TRL would have added to its table. The record chooses what that shows."""
+        shown = self.table
+        empty: dict[str, object] = {
+            key: deque() if isinstance(each, deque) else defaultdict(deque) for key, each in shown.items()
+        }
+        rows = self.table = cast(Table, empty)
+        try:
+            batch = self._generate_and_score(inputs)
+        finally:
+            self.table = shown
+        keys = [key for key in batch if "advantage" in key] if isinstance(batch, Mapping) else []
+        if keys != ["advantages"] or getattr(batch["advantages"], "shape", None) != (len(inputs),):
+            raise moved("_generate_and_score_completions did not return one advantage per completion as 'advantages'")
+        return batch, rows
+
+    def take_reward_figures(self) -> dict[str, float]:
+        """What rewards gave to `log_metric` outside `generate_and_score`. Their columns are dropped."""
+        figures = {name: fmean(values) for name, values in self._pending_metrics.items()}
+        self._pending_metrics.clear()
+        self._pending_extra_logs.clear()
+        return figures
+
+    def close_vllm(self) -> None:
+        """Shut down a colocated engine, or free the port over which the main process sends weights to a server."""
+        held = vars(self._vllm) if self.use_vllm else {}
+        if "llm" in held:
+            held.pop("llm").llm_engine.engine_core.shutdown()
+        if "vllm_client" in held:
+            held.pop("vllm_client").close_communicator()
+
+    @contextmanager
+    def sampling_aside(self, greedy: bool) -> Iterator[None]:
+        """Have TRL sample rows one by one, and log nothing.
+
+        It takes such settings only as attributes.
+        """
+        with ExitStack() as stack:
+
+            def use(owner: object, **settings: object) -> None:
+                for name, value in settings.items():
+                    stack.callback(setattr, owner, name, getattr(owner, name))
+                    setattr(owner, name, value)
+
+            # A batch here may split a group, so vLLM must not assume runs of equal prompts.
+            use(self, num_generations_eval=1, metrics=deepcopy(self.metrics))
+            if greedy and self.use_vllm:
+                # An engine that returns each token's candidates, which takes a top_k, refuses a temperature of 0.
+                extra = self._vllm.generation_kwargs or {}  # These win over the attributes.
+                filters = (extra.get("top_k", self._vllm.top_k) or 0) > 0
+                best = {"temperature": float(filters), "top_k": int(filters), "top_p": 1.0, "min_p": 0.0}
+                use(self._vllm, **best, generation_kwargs=extra | best)
+            elif greedy:
+                argmax = {"do_sample": False, "num_beams": 1} | dict.fromkeys(
+                    ["temperature", "top_p", "top_k", "min_p"]
+                )
+                config = deepcopy(self._generation_config)
+                config.update(**argmax)
+                use(self, _generation_config=config, _generation_kwargs=self._generation_kwargs | argmax)
+            stack.callback(self.model.train, self.training)
+            yield

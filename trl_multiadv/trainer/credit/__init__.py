@@ -1,0 +1,1 @@
+"""Turn rewards into advantages, for whole completions, turns or tokens."""

@@ -1,0 +1,1 @@
+"""Check the options before a model loads."""

@@ -1,0 +1,149 @@
+"""Check a config against the rewards' names. It needs no model, so mistakes surface before one loads."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import TypeVar
+
+from torch import nn
+from trl import GRPOConfig
+
+from ...estimators.inputs import as_weights
+from ...estimators.noise import Noise
+from ...estimators.registry import DEFAULT_ESTIMATOR, Estimator, resolve_estimator
+from ...names import suggest
+from ...rewards.inspection import is_per_turn, name_of
+from ...targets import Target
+from ...weights.schedules import parse_schedule
+from ..attach.environments import check_weight_count, own_reward_names
+from ..config import MultiAdvConfig
+from ..objectives import OBJECTIVES
+from ..sources.reward_guard import unique_names
+from . import features
+from .combinations import F, Uses, refuse_clashes
+from .setup import OwnOptions, Setup
+from .tasks import check_tasks
+
+T = TypeVar("T")
+_CENTRED = resolve_estimator("dr_grpo")  # This is ROVER's target, and it shows how the rewards share PACS's.
+
+
+def check_before_loading(
+    functions: Sequence[object],
+    args: GRPOConfig | None,
+    dataset: object,
+    choice: object,
+    keywords: Mapping[str, object],
+) -> Callable[[tuple[str, ...]], Setup]:
+    """Check all that can be, and return the setup as a function of the names that TRL will give the rewards."""
+    for index, each in enumerate(functions):
+        if not callable(each) and not isinstance(each, str):
+            raise ValueError(f"reward_funcs[{index}] is {each!r}. Give a function, a reward model or a model's name.")
+    own = own_reward_names(keywords.get("environment_factory"))
+    if args and args.reward_weights is not None and (own is not None or len(args.reward_weights) < len(functions)):
+        check_weight_count(len(args.reward_weights), len(functions), own or [])
+    setup_for = lru_cache(_check_config(args, choice, functions, dataset, keywords))
+    plain = [name_of(each) for each in functions if callable(each) and not isinstance(each, nn.Module)]
+    if own is not None and len(plain) == len(functions):  # Otherwise TRL has yet to name some rewards.
+        setup_for(tuple(unique_names(plain + own)))
+    return setup_for
+
+
+def check_setup(
+    args: GRPOConfig, names: Sequence[str], functions: Sequence[object] = (), keywords: Mapping[str, object] = {}
+) -> Setup:
+    return _check_config(args, None, functions, None, keywords)(tuple(names))
+
+
+def _check_config(
+    args: GRPOConfig | None,
+    choice: object,
+    functions: Sequence[object],
+    dataset: object,
+    keywords: Mapping[str, object],
+) -> Callable[[tuple[str, ...]], Setup]:
+    def given(name: str) -> object:
+        return getattr(args, name, getattr(MultiAdvConfig, name))  # A plain GRPOConfig leaves ours at their defaults.
+
+    options = OwnOptions.parse({name: given(name) for name in OwnOptions.model_fields})
+    choice, uses = given("estimator") if choice is None else choice, dict(features.of_arguments(dataset, keywords))
+    if given("loss_type") in OBJECTIVES:
+        chosen = resolve_estimator(choice, has_critic=True).name not in (DEFAULT_ESTIMATOR, _CENTRED.name)
+        choice, uses[F.ESTIMATOR] = _CENTRED, chosen or bool(options.estimator_kwargs)
+    estimator = resolve_estimator(choice, options.estimator_kwargs, has_critic=True)
+    if options.reward_weights is not None:
+        as_weights(options.reward_weights, len(options.reward_weights))
+    per_turn = {at: name_of(each) for at, each in enumerate(functions) if callable(each) and is_per_turn(each)}
+    refuse_clashes(uses := {**uses, **features.of_config(args, options, estimator, per_turn.values())})
+    check_tasks(options.task_column, options.task_shares, dataset)
+    if args is not None:
+        _refuse_trl_aggregation(args)
+        _check_values(args, options, estimator)
+    return partial(_check_names, options, estimator, list(per_turn), uses)
+
+
+def _check_values(args: GRPOConfig, options: OwnOptions, estimator: Estimator) -> None:
+    if options.dynamic_sampling_reward is not None and not options.dynamic_sampling:
+        raise ValueError("`dynamic_sampling_reward` has no effect without dynamic_sampling=True.")
+    if options.recorded_rollouts and not args.beta > 0:
+        raise ValueError(f"With recorded_rollouts, `beta` must be above 0, not {args.beta}.")
+    if args.loss_type == "pacs" and args.per_device_train_batch_size % (args.num_generations or 1):
+        raise ValueError(
+            "loss_type='pacs' compares the completions of a group in one pass, so per_device_train_batch_size "
+            f"({args.per_device_train_batch_size}) must be a multiple of num_generations ({args.num_generations})."
+        )
+    if args.num_generations == args.generation_batch_size == 1:
+        raise ValueError(
+            "With num_generations=1, completions are compared across the batch, and this batch has only one. "
+            "Raise per_device_train_batch_size or gradient_accumulation_steps."
+        )
+    if estimator.method.needs_critic and 0 < args.max_steps <= options.critic_warmup_steps:
+        raise ValueError(
+            f"critic_warmup_steps ({options.critic_warmup_steps}) takes all of max_steps ({args.max_steps}), so the "
+            "policy would never be trained."
+        )
+
+
+def _refuse_trl_aggregation(args: GRPOConfig) -> None:
+    if args.multi_objective_aggregation != "sum_then_normalize":
+        raise ValueError(
+            f"multi_objective_aggregation={args.multi_objective_aggregation!r} would be overridden by the estimator. "
+            "Remove it; estimator='gdpo' with estimator_kwargs={'eps': 1e-4} does what 'normalize_then_sum' does."
+        )
+    if args.scale_rewards != "group":
+        same = "'dr_grpo'" if args.scale_rewards == "none" else "'reward_sum' with estimator_kwargs={'scale': 'batch'}"
+        raise ValueError(
+            f"scale_rewards={args.scale_rewards!r} would be overridden by the estimator. Remove it; "
+            f"estimator={same} does the same, and estimator_kwargs['scale'] sets it for other estimators."
+        )
+
+
+def _check_names(
+    options: OwnOptions, estimator: Estimator, per_turn: list[int], uses: Uses, reward_names: tuple[str, ...]
+) -> Setup:
+    names = list(reward_names)
+
+    def column(option: str, name: str) -> int:
+        if name not in names:
+            raise ValueError(f"`{option}` names {name!r}, which is not a reward. {suggest(name, names)}")
+        return names.index(name)
+
+    def by_column(option: str, specs: Mapping[str, object] | None, parse: Callable[[object, str], T]) -> dict[int, T]:
+        parsed = {}
+        for name, spec in (specs or {}).items():
+            index = column(option, name)
+            try:
+                parsed[index] = parse(spec, name)
+            except ValueError as error:
+                raise ValueError(f"`{option}` for reward {name!r}: {error}") from error
+        return parsed
+
+    estimator.check_reward_count(len(names))
+    schedules = by_column("reward_schedules", options.reward_schedules, partial(parse_schedule, names=names))
+    noise = by_column("reward_noise", options.reward_noise, lambda spec, _: Noise.parse(spec))
+    targets = by_column("reward_targets", options.reward_targets, lambda spec, _: Target.parse(spec))
+    sampled_by = options.dynamic_sampling_reward
+    sampling_reward = None if sampled_by is None else column("dynamic_sampling_reward", sampled_by)
+    by_turn = [names[index] for index in per_turn]
+    setup = Setup(names, options, estimator, schedules, noise, targets, sampling_reward, by_turn, uses)
+    refuse_clashes({**uses, **features.of_rewards(setup)})
+    return setup

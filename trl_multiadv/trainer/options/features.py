@@ -1,0 +1,82 @@
+"""Which features a trainer's arguments use, named as the user gave them."""
+
+from collections.abc import Iterable, Mapping, Sized
+
+from trl import GRPOConfig
+
+from ...estimators.registry import Estimator
+from ...weights.schedules import Curriculum
+from ..attach.adapter import dataset_columns
+from ..objectives import OBJECTIVES
+from .combinations import F, Uses
+from .setup import OwnOptions, Setup
+
+_LOSS_OPTIONS = (
+    "delta entropy_coef epsilon epsilon_high importance_sampling_level off_policy_mask_threshold top_entropy_quantile "
+    "use_adaptive_entropy"
+)
+
+
+def of_config(args: GRPOConfig | None, options: OwnOptions, estimator: Estimator, per_turn: Iterable[str]) -> Uses:
+    def given(name: str) -> object:
+        return getattr(args, name, getattr(GRPOConfig, name, None))
+
+    def changed(*names: str) -> str | None:
+        return next((f"`{name}`" for name in names if given(name) != getattr(GRPOConfig, name, None)), None)
+
+    loss, name, method = f"loss_type={given('loss_type')!r}", f"estimator={estimator.name!r}", estimator.method
+    return {
+        F.RECORDED: bool(options.recorded_rollouts),
+        F.OWN_LOSS: given("loss_type") in OBJECTIVES and loss,
+        F.PACS: given("loss_type") == "pacs" and loss,
+        F.LOSS_TYPE: changed("loss_type", "use_liger_kernel"),
+        F.LOSS_OPTION: changed(*_LOSS_OPTIONS.split()),
+        F.BETA: changed("beta"),
+        F.SEQUENCE_RATIO: given("importance_sampling_level") == "sequence",
+        F.CRITIC: method.needs_critic and name,
+        F.MAXRL: method.divides_by_mean and name,
+        F.OWN_ESTIMATOR: not estimator.built_in,
+        F.GROUP_BASELINE: estimator.built_in and not method.groupless and name,
+        F.GROUP_OF_ONE: given("num_generations") == 1,
+        F.DYNAMIC_SAMPLING: options.dynamic_sampling,
+        F.TASKS: bool(options.task_column),
+        F.SHARES: bool(options.task_shares),
+        F.DROPPED_COLUMNS: given("remove_unused_columns"),
+        F.VLLM: given("use_vllm"),
+        F.VLLM_CORRECTION: given("use_vllm") and given("vllm_importance_sampling_correction"),
+        F.TARGET: _each("`reward_targets` for", options.reward_targets),
+        F.NEGATIVE_WEIGHT: options.reward_weights is not None and any(each < 0 for each in options.reward_weights),
+        F.SCHEDULE: _each("a schedule for", options.reward_schedules),
+        F.NOISE: _each("`reward_noise` for", options.reward_noise),
+        F.PER_TURN: _each("the per-turn reward", per_turn),
+    }
+
+
+def of_arguments(dataset: object, keywords: Mapping[str, object]) -> Uses:
+    return {
+        F.STREAM: dataset is not None and not isinstance(dataset, Sized),
+        F.IMAGES: bool({"image", "images"} & set(dataset_columns(dataset))),
+        F.AGENT: next((f"`{name}`" for name in ("tools", "environment_factory") if keywords.get(name)), None),
+        F.ROLLOUT_FUNC: bool(keywords.get("rollout_func")),
+    }
+
+
+def of_rewards(setup: Setup) -> Uses:
+    """Those that show only once the rewards have their names."""
+    names, estimator, weights = setup.names, setup.estimator, setup.options.reward_weights
+    divided = [name for at, name in enumerate(names) if estimator.method.whitens or estimator.scale(at) != "none"]
+    weighted = [
+        name for name, each in zip(names, () if weights is None else weights, strict=False) if each not in (0, 1)
+    ]
+    return {
+        F.AT_MOST: _each(
+            "`at_most` for", (names[at] for at, each in setup.targets.items() if each.at_most is not None)
+        ),
+        F.WEIGHT: _each("a weight for", weighted),
+        F.CURRICULUM: any(isinstance(each, Curriculum) for each in setup.schedules.values()),
+        F.STANDARDISED: _each(f"{estimator.name}'s scaling of", divided if estimator.built_in else ()),
+    }
+
+
+def _each(words: str, rewards: Iterable[str] | None) -> dict[str, str]:
+    return {name: f"{words} {name!r}" for name in rewards or ()}

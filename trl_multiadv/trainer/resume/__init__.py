@@ -1,0 +1,1 @@
+"""Save and restore the stages with each checkpoint."""

@@ -1,0 +1,1 @@
+"""Where the fast path stands in for TRL's."""

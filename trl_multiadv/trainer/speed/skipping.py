@@ -1,0 +1,64 @@
+"""Spare rows of advantage 0 the backward pass. They keep a forward pass, which TRL's loss and metrics read."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...fast.logprobs import LogProbs
+from ..attach.adapter import TRL
+from ..record.logs import Logs
+from .fast_path import FastPath, unfamiliar_input
+
+FORWARD_SHARE = 1 / 3  # Roughly, of the work of training on a token.
+
+
+def idle_rows(advantages: Tensor) -> Tensor:
+    return (advantages.reshape(len(advantages), -1) == 0).all(dim=1)
+
+
+class Skipping:
+    """Rows are only selected, so this is exact for any model that keeps the rows of a batch apart."""
+
+    def __init__(self, trl: TRL, fast: FastPath, logs: Logs) -> None:
+        self._trl, self._fast, self._logs = trl, fast, logs
+
+    def logprobs(
+        self, idle: Tensor, model: nn.Module, ids: Tensor, mask: Tensor, width: int, **options: Any
+    ) -> LogProbs:
+        """TRL's log-probabilities and entropies, with no gradient in the `idle` rows. Every rank must call this."""
+        trl, fast = self._trl, self._fast
+        fast.can_pack(ids, mask, width, options)  # The self-check should see whole rows, if it is still to run.
+        divisible = unfamiliar_input(options) is None
+        splits = self._shortens_the_step(idle, mask, divisible) if fast.sharded else divisible and bool(idle.any())
+        self._logs.add({"fast_path/frac_rows_skipped": trl.gather(idle * float(splits)).mean().item()})
+        if not splits:
+            return fast.score(model, ids, mask, width, **options)
+
+        def score(model: nn.Module, rows: Tensor) -> Tensor:
+            """[2, all rows, width]: the log-probabilities and the entropies, with 0 in the other rows."""
+            if not rows.any():
+                # One token lets this rank take part in gathering weights and reducing gradients.
+                logps, _, _ = fast.score(model, ids[:1, -2:], torch.ones_like(mask[:1, -2:]), 1)
+                return (logps * 0).expand(2, len(ids), width)
+            own: dict[str, Any] = options.copy()
+            own |= {name: value[rows] for name, value in options.items() if isinstance(value, Tensor)}
+            logps, entropies, _ = fast.score(model, ids[rows], mask[rows], width, **own)
+            assert entropies is not None
+            scores = logps.new_zeros(2, len(ids), width)
+            scores[0, rows], scores[1, rows] = logps, entropies.detach().to(logps.dtype)
+            return scores
+
+        with torch.no_grad():
+            # Unwrapped, a whole model makes no collective call, and the other ranks need not know of this pass.
+            skipped = score(model if fast.sharded else trl.unwrap(model), idle)
+        torch.clear_autocast_cache()  # Weights that were cast without gradients must not reach the training pass.
+        logps, entropies = score(model, ~idle) + skipped
+        return logps, entropies, None
+
+    def _shortens_the_step(self, idle: Tensor, mask: Tensor, divisible: bool) -> bool:
+        """With sharded weights, all ranks make two passes or none does, and each pass waits for the slowest."""
+        tokens = mask.sum(dim=1)
+        own = [tokens.sum(), tokens[idle].sum(), tokens[~idle].sum(), tokens.new_tensor(not divisible)]
+        whole, skipped, trained, refusals = self._trl.gather(torch.stack(own)[None]).amax(dim=0).tolist()
+        return not refusals and skipped * FORWARD_SHARE + trained < whole
