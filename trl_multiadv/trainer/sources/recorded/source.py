@@ -111,7 +111,7 @@ class RecordedRollouts:
 
         scores = spread(rewards, math.nan), spread(lengths, 0), spread(truncated, False)
         # The padding repeats its group's last completion.
-        cells = (real.flatten().cumsum(0) - 1).tolist()
+        cells: list[int] = (real.flatten().cumsum(0) - 1).tolist()
         return Rollout(
             batch,
             *scores,
