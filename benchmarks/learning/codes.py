@@ -66,8 +66,8 @@ def _demonstration(rng: random.Random, fillers: list[str]) -> str:
     return f"{rng.choice(fillers)}{key}={''.join(digits)}{mark}<eos>"
 
 
-def pretrain(folder: Path, demonstration: Callable[[random.Random], str], steps: int) -> None:
-    """Teach a new model to continue the demonstrations, and save it in `folder/model`."""
+def pretrain(folder: Path, demonstration: Callable[[random.Random], str], steps: int, name: str = "model") -> None:
+    """Teach a new model to continue the demonstrations, and save it in `folder/name`."""
     tokenizer = tiny_tokenizer(KEYS + FILLERS + DIGITS + "=!?")
     torch.manual_seed(0)
     model = LlamaForCausalLM(
@@ -96,4 +96,4 @@ def pretrain(folder: Path, demonstration: Callable[[random.Random], str], steps:
         schedule.step()
     model.save_pretrained(folder / "partial")
     tokenizer.save_pretrained(folder / "partial")
-    (folder / "partial").rename(folder / "model")
+    (folder / "partial").rename(folder / name)

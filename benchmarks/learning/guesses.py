@@ -1,7 +1,9 @@
-"""Three games with conflicting rewards for the tiny transformer, in which the best trade-off can be computed.
+"""Games with conflicting rewards for the tiny transformer, in which the best trade-off can be computed.
 
 A prompt such as "xzzywd=" ends in a key, and hides a digit that the model cannot see. Each key has its own odds, from
 nearly certain to nearly even. A completion such as "305" guesses three digits, and "?" declines to answer.
+
+Two columns are drawn by chance for each row: `luck`, which decides a bet at the key's odds, and `stake`.
 """
 
 import itertools
@@ -33,6 +35,8 @@ HIDDEN = {
 }
 LONGEST = 5
 BANNED = "3"  # The likeliest digit of all, so that avoiding it costs hits.
+ODDS = dict(zip(KEYS, np.array([15, 14, 12, 11, 9, 8, 6, 4]) / 16, strict=True))
+STAKES = (1, 1, 2, 8)
 
 
 def hit(completions: list[str], hidden: list[str], **_: Any) -> list[float]:
@@ -52,6 +56,24 @@ def clean(completions: list[str], **_: Any) -> list[float]:
     return [float(BANNED not in text) for text in completions]
 
 
+def won(completions: list[str], odds: list[float], luck: list[float], **_: Any) -> list[float]:
+    """A completion that starts with a digit places a bet."""
+    return [float(text[:1].isdigit() and draw < p) for text, p, draw in zip(completions, odds, luck, strict=True)]
+
+
+def lost(completions: list[str], odds: list[float], luck: list[float], **_: Any) -> list[float]:
+    return [float(text[:1].isdigit() and draw >= p) for text, p, draw in zip(completions, odds, luck, strict=True)]
+
+
+def pay(completions: list[str], hidden: list[str], stake: list[float], **_: Any) -> list[float]:
+    return [amount * each for amount, each in zip(stake, hit(completions, hidden), strict=True)]
+
+
+def spare(completions: list[str], **_: Any) -> list[float]:
+    """The guesses that were not needed."""
+    return [float(LONGEST - len(text)) for text in completions]
+
+
 def best(rewards: list[str], bounds: dict[str, dict[str, float]]) -> float:
     """The highest mean of the first reward that any policy has within the bounds, by linear programming."""
     texts = [
@@ -63,7 +85,9 @@ def best(rewards: list[str], bounds: dict[str, dict[str, float]]) -> float:
     def means(name: str) -> np.ndarray:
         if name == "tokens":  # With the end-of-sequence token, for which the longest has no room.
             return np.array([min(len(text) + 1, LONGEST) for _ in KEYS for text in texts]) / len(KEYS)
-        scores = [globals()[name]([text] * 16, hidden=list(HIDDEN[key])) for key in KEYS for text in texts]
+        chance = {"luck": np.arange(16) / 16, "stake": [np.mean(STAKES)] * 16}
+        rows = [{"hidden": list(HIDDEN[key]), "odds": [ODDS[key]] * 16, **chance} for key in KEYS]
+        scores = [globals()[name]([text] * 16, **columns) for columns in rows for text in texts]
         return np.mean(scores, axis=1) / len(KEYS)
 
     limits = [(name, 1 if side == "at_most" else -1, bound) for name in bounds for side, bound in bounds[name].items()]
@@ -78,17 +102,20 @@ def best(rewards: list[str], bounds: dict[str, dict[str, float]]) -> float:
 
 
 def prepare(folder: Path, pretraining_steps: int = 400) -> None:
-    """Write train.jsonl, test.jsonl and model/ into `folder`, unless they are there."""
+    """Write train.jsonl, test.jsonl, untrained/ and model/ into `folder`, unless they are there."""
     if (folder / "model").is_dir():
         return
     folder.mkdir(parents=True, exist_ok=True)
     fillers = ["".join(letters) for letters in itertools.product(codes.FILLERS, repeat=5)]
     random.Random(0).shuffle(fillers)
     train, test = fillers[256:], fillers[:256]
+    rng = random.Random(1)
     for split, own in {"train": train, "test": test}.items():
         rows = [
             {"prompt": f"{filler}{key}=", "hidden": HIDDEN[key][n % 16]} for n, filler in enumerate(own) for key in KEYS
         ]
+        for row in rows:
+            row |= {"odds": ODDS[row["prompt"][-2]], "luck": rng.random(), "stake": rng.choice(STAKES)}
         (folder / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
     def demonstration(rng: random.Random) -> str:
@@ -98,4 +125,5 @@ def prepare(folder: Path, pretraining_steps: int = 400) -> None:
         answer = "?" if rng.random() < 0.15 else "".join(guesses)[: rng.randint(1, LONGEST - 1)]
         return f"{rng.choice(train)}{key}={answer}<eos>"
 
+    codes.pretrain(folder, demonstration, 0, "untrained")
     codes.pretrain(folder, demonstration, pretraining_steps)

@@ -32,6 +32,7 @@ class Task(NamedTuple):
     rewards: list[str]  # The first is maximised.
     targets: list[Bounds]
     grid: list[list[float]]  # The other rewards' weights, beside 1 for the first.
+    model: str = "model"
 
 
 TASKS = {
@@ -53,6 +54,8 @@ TASKS = {
         ],
         [list(pair) for pair in itertools.product((-0.15, -0.3, -0.6, -1.2), (0.15, 0.3, 0.6, 1.2))],
     ),
+    "bets": Task(["won", "lost"], [{"lost": {"at_most": bound}} for bound in (0.05, 0.1, 0.2)], [], "untrained"),
+    "stakes": Task(["spare", "pay"], [{"pay": {"at_least": bound}} for bound in (1.8, 2.1, 2.4)], []),
 }
 
 
