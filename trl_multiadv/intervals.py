@@ -16,11 +16,12 @@ class Estimate(TypedDict):
     high: float | None
 
 
-def estimate(values: ArrayLike, *, share: bool = False) -> Estimate:
+def estimate(values: ArrayLike, *, share: bool = False, level: float = 0.975) -> Estimate:
     """The mean of `values`, shaped [units] or [units, repeats], with NaN for missing.
 
     The variance is cluster-robust, so repeats of one unit may be correlated. With `share`, the values lie in [0, 1]
     and the interval is Wilson's at the effective sample size: it stays in range, and has width when all values agree.
+    Each end holds with the probability `level`.
     """
     table = np.asarray(values, dtype=np.float64)
     table = table[:, None] if table.ndim == 1 else table
@@ -34,7 +35,7 @@ def estimate(values: ArrayLike, *, share: bool = False) -> Estimate:
 
     residuals = np.nansum(table - mean, axis=1)
     variance = units / (units - 1) * (residuals**2).sum() / counts.sum() ** 2
-    t = stdtrit(units - 1, 0.975)
+    t = stdtrit(units - 1, level)
     if not share:
         return Estimate(mean=mean, low=float(mean - t * variance**0.5), high=float(mean + t * variance**0.5))
 

@@ -1,6 +1,8 @@
-"""Targets against a grid of fixed weights, on the tiny transformer. The same command continues a stopped run.
+"""Targets, with and without ensure_targets, and against fixed weights, on the tiny transformer.
 
-python -m benchmarks.learning.targets [--folder runs/targets-benchmark] [--plot targets.png]
+The same command continues a stopped run.
+
+python -m benchmarks.learning.targets [--folder runs/targets-benchmark] [--ensure] [--grid]
 """
 
 import argparse
@@ -8,6 +10,7 @@ import gc
 import itertools
 import json
 import logging
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +28,23 @@ from trl_multiadv.targets import Target
 from . import guesses
 
 Bounds = dict[str, dict[str, float]]
-COMPARED = ["reward_sum", "advantage_sum", "gdpo", "dvao", "shrinkage", "decoupled_shrinkage", "rloo"]
+ENSURED = {"ensure_targets": True, "validation_size": 2048}
+SETTINGS = {
+    "max_completion_length": guesses.LONGEST,
+    "num_generations": 4,
+    "num_generations_eval": 1,
+    "per_device_train_batch_size": 64,
+    "per_device_eval_batch_size": 2048,
+    "max_grad_norm": 0,  # Clipping would act on estimators with large advantages and not on the others.
+    "use_cpu": True,
+    "bf16": False,
+    "gradient_checkpointing": False,
+    "log_rewards": False,
+    "logging_strategy": "no",
+    "save_strategy": "no",
+    "report_to": "none",
+    "disable_tqdm": True,
+}
 
 
 class Task(NamedTuple):
@@ -62,7 +81,8 @@ TASKS = {
 class Runs:
     """Trains on request, and remembers each run's held-out means in `runs.jsonl`."""
 
-    def __init__(self, folder: Path, steps: int, learning_rate: float) -> None:
+    def __init__(self, folder: Path, steps: int, learning_rate: float, ensure: bool = False) -> None:
+        self.ensure = ensure
         guesses.prepare(folder)
         self.folder, self.file, self.steps, self.learning_rate = folder, folder / "runs.jsonl", steps, learning_rate
         self.train, self.test = (
@@ -71,54 +91,40 @@ class Runs:
         )
 
     def means(self, task: str, estimator: str, setting: Bounds | list[float], seeds: range) -> np.ndarray:
-        """[seeds, rewards], after training with targets or with fixed weights."""
+        """[seeds, rewards and then the steps], after training with targets or with fixed weights."""
         lines = self.file.read_text().splitlines() if self.file.exists() else []
         done = dict(map(json.loads, lines))
-        keys = [json.dumps([task, estimator, setting, self.steps, self.learning_rate, seed]) for seed in seeds]
+        keys = [
+            json.dumps([task, estimator, setting, self.steps, self.learning_rate, self.ensure, seed]) for seed in seeds
+        ]
         for key, seed in zip(keys, seeds, strict=True):
             if key not in done:
-                done[key] = self._train(TASKS[task].rewards, estimator, setting, seed)
+                done[key] = self._train(TASKS[task], estimator, setting, seed)
                 with self.file.open("a") as file:
                     file.write(json.dumps([key, done[key]]) + "\n")
         return np.array([done[key] for key in keys])
 
-    def _train(self, names: list[str], estimator: str, setting: Bounds | list[float], seed: int) -> list[float]:
+    def _train(self, task: Task, estimator: str, setting: Bounds | list[float], seed: int) -> list[float]:
         tokens = rewards.token_count()
         tokens.__name__ = "tokens"
-        args = MultiAdvConfig(
-            str(self.folder / "scratch"),
-            estimator=estimator,
-            **{"reward_targets": setting} if isinstance(setting, dict) else {"reward_weights": [1.0, *setting]},
-            max_completion_length=guesses.LONGEST,
-            num_generations=4,
-            per_device_train_batch_size=64,
-            per_device_eval_batch_size=2048,
-            max_steps=self.steps,
-            learning_rate=self.learning_rate,  # It falls linearly to 0.
-            max_grad_norm=0,  # Clipping would act on estimators with large advantages and not on the others.
-            seed=seed,
-            use_cpu=True,
-            bf16=False,
-            gradient_checkpointing=False,
-            log_rewards=False,
-            logging_strategy="no",
-            save_strategy="no",
-            report_to=[],
-            disable_tqdm=True,
-        )
-        functions = [tokens if name == "tokens" else getattr(guesses, name) for name in names]
-        trainer = MultiAdvTrainer(str(self.folder / "model"), functions, args, self.train)
+        weighting = {"reward_targets": setting} if isinstance(setting, dict) else {"reward_weights": [1.0, *setting]}
+        weighting |= ENSURED if self.ensure and isinstance(setting, dict) else {}
+        own = {"max_steps": self.steps, "learning_rate": self.learning_rate, "seed": seed, "estimator": estimator}
+        args = MultiAdvConfig(str(self.folder / f"scratch-{os.getpid()}"), **SETTINGS, **weighting, **own)
+        functions = [tokens if name == "tokens" else getattr(guesses, name) for name in task.rewards]
+        trainer = MultiAdvTrainer(str(self.folder / task.model), functions, args, self.train)
         trainer.remove_callback(PrinterCallback)
         trainer.train()
-        return trainer.score_held_out(self.test, num_generations=1, seed=seed).rewards.mean((0, 1)).tolist()
+        means = trainer.score_held_out(self.test, num_generations=1, seed=seed).rewards.mean((0, 1))
+        return [*means.tolist(), trainer.state.global_step]
 
 
 def misses(task: str, bounds: Bounds, means: np.ndarray) -> np.ndarray:
-    """[..., targets]: the distance past each bound, in tolerances of 5% for a length and 0.03 for a rate."""
+    """[..., targets]: the distance past each bound, in tolerances of 5% for an amount and 0.03 for a rate."""
     columns = []
     for name, each in bounds.items():
         gaps = np.vectorize(Target(**each).gap)(means[..., TASKS[task].rewards.index(name)])
-        columns.append(gaps / (0.05 * each["at_most"] if name == "tokens" else 0.03))
+        columns.append(gaps / (0.05 * max(each.values()) if name in ("tokens", "pay") else 0.03))
     return np.stack(columns, axis=-1)
 
 
@@ -146,9 +152,12 @@ def report_targets(runs: Runs, arguments: argparse.Namespace) -> None:
         means = runs.means(task, arguments.estimator, bounds, seeds)
         share = means[:, 0].mean() / guesses.best(TASKS[task].rewards, bounds)
         label = ", ".join(f"{name} {Target(**each)}" for name, each in bounds.items())
-        reached = ", ".join(f"{mean:.3f}" for mean in means.mean(0)[1:])
+        reached = ", ".join(f"{mean:.3f}" for mean in means.mean(0)[1:-1])
         rows.append([task, label, reached, *counts(task, bounds, means), means[:, 0].mean(), f"{share:.0%}"])
-        if weights := best_grid_point(runs, task, bounds, arguments):
+        rows[-1].append(f"{means[:, -1].mean():.0f}")
+        if not arguments.grid or not TASKS[task].grid:
+            rows[-1] += [None] * 3
+        elif weights := best_grid_point(runs, task, bounds, arguments):
             fixed = runs.means(task, arguments.estimator, weights, seeds)
             rows[-1] += [
                 weights,
@@ -157,7 +166,7 @@ def report_targets(runs: Runs, arguments: argparse.Namespace) -> None:
             ]
         else:
             rows[-1] += ["none meets it", None, None]
-    headers = ["task", "targets", "reached", "met", "near or met", "near", "main reward", "of the best"]
+    headers = ["task", "targets", "reached", "met", "near or met", "near", "main reward", "of the best", "steps"]
     title = f"{arguments.estimator} with targets, over {len(seeds)} seeds"
     print_table(title, [*headers, "best grid point", "its runs near or met", "targets minus it [95%]"], rows)
 
@@ -175,30 +184,6 @@ def report_estimators(runs: Runs, arguments: argparse.Namespace) -> None:
     print_table(title, ["estimator", "met", "near or met", "near", *(f"{task}, of the best" for task in shares)], rows)
 
 
-def plot(runs: Runs, arguments: argparse.Namespace) -> None:
-    from matplotlib.figure import Figure
-
-    labels = {"length": ("tokens on average", "hits"), "abstain": ("wrong answers", "right answers")}
-    tasks = [task for task in arguments.tasks if task in labels]
-    figure = Figure(figsize=(4.6 * len(tasks), 3.9), layout="constrained")
-    for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
-        (names, targets, grid), few = TASKS[task], range(arguments.few_seeds)
-        cloud = np.concatenate([runs.means(task, arguments.estimator, weights, few) for weights in grid])
-        axes.plot(cloud[:, 1], cloud[:, 0], "o", color="0.65", markersize=5, label="16 fixed weightings")
-        costs = np.linspace(max(cloud[:, 1].min(), names[1] == "tokens"), cloud[:, 1].max(), 60)
-        limit = [guesses.best(names, {names[1]: {"at_most": cost}}) for cost in costs]
-        axes.plot(costs, limit, color="0.3", linewidth=1, label="the best possible")
-        for bounds in targets:
-            means = runs.means(task, arguments.estimator, bounds, range(arguments.seeds))
-            axes.axvline(bounds[names[1]]["at_most"], color="#D55E00", linestyle=":", linewidth=1, label="targets")
-            axes.plot(means[:, 1], means[:, 0], "o", color="#D55E00", markersize=4, label="runs with a target")
-        axes.set(xlabel=labels[task][0], ylabel=labels[task][1])
-        axes.spines[["top", "right"]].set_visible(False)
-    handles = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    figure.legend(handles.values(), handles, loc="outside upper center", ncols=4, frameon=False)
-    figure.savefig(arguments.plot, dpi=130)
-
-
 def cases(arguments: argparse.Namespace) -> list[tuple[str, Bounds]]:
     return [(task, bounds) for task in arguments.tasks for bounds in TASKS[task].targets]
 
@@ -208,21 +193,19 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/targets-benchmark"))
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--estimator", default="gdpo", help="the one that is set against the grid")
-    # dr_grpo is rloo times a constant, which Adam divides out.
-    parser.add_argument("--estimators", nargs="*", default=COMPARED)
+    parser.add_argument("--ensure", action="store_true", help="train with ensure_targets")
+    parser.add_argument("--grid", action="store_true", help="compare with the best of a grid of fixed weights")
+    parser.add_argument("--estimators", nargs="*", default=[], help="also compare these")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--few-seeds", type=int, default=2, help="for screening the grid")
     parser.add_argument("--estimator-seeds", type=int, default=1, help="for comparing the estimators")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--learning-rate", type=float, default=2e-3)
-    parser.add_argument("--plot", type=Path, help="an image file for the trade-offs")
     arguments = parser.parse_args(argv)
-    runs = Runs(arguments.folder, arguments.steps, arguments.learning_rate)
+    runs = Runs(arguments.folder, arguments.steps, arguments.learning_rate, arguments.ensure)
     report_targets(runs, arguments)
     if arguments.estimators:
         report_estimators(runs, arguments)
-    if arguments.plot:
-        plot(runs, arguments)
 
 
 if __name__ == "__main__":

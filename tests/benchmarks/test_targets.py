@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.learning import guesses, targets
+from benchmarks.learning import frontier, guesses, targets
 
 
 def test_the_best_trade_offs_by_hand():
@@ -9,6 +9,8 @@ def test_the_best_trade_offs_by_hand():
     assert guesses.best(["hit"], {"tokens": {"at_most": 5}}) == pytest.approx(126 / 128)
     assert guesses.best(["right"], {"wrong": {"at_most": 1}}) == pytest.approx(68 / 128)
     assert guesses.best(["right"], {"wrong": {"at_most": 9 / 128}}) == pytest.approx(39 / 128)
+    # Betting on the two likeliest keys wins 15 + 14 of 128 rows, and loses 3.
+    assert guesses.best(["won"], {"lost": {"at_most": 3 / 128}}) == pytest.approx(29 / 128)
 
 
 def test_runs_are_counted_by_their_worst_target():
@@ -18,7 +20,9 @@ def test_runs_are_counted_by_their_worst_target():
 
 
 @pytest.mark.slow
-def test_the_benchmark_runs_and_draws(tmp_path, capsys):
-    sizes = ["--steps", "2", "--seeds", "2", "--few-seeds", "1", "--tasks", "length", "--estimators", "rloo"]
-    targets.main(["--folder", str(tmp_path), *sizes, "--plot", str(tmp_path / "targets.png")])
-    assert "tokens at most 3.5" in capsys.readouterr().out and (tmp_path / "targets.png").stat().st_size > 10_000
+def test_the_benchmarks_run(tmp_path, capsys):
+    sizes = ["--folder", str(tmp_path), "--steps", "2", "--seeds", "1", "--tasks", "length"]
+    targets.main([*sizes, "--few-seeds", "1", "--grid", "--estimators", "rloo"])
+    assert "tokens at most 3.5" in capsys.readouterr().out
+    frontier.main(sizes)
+    assert "separate runs" in capsys.readouterr().out

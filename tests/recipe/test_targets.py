@@ -7,7 +7,9 @@ import pytest
 
 from tests.recipe.support import write_recipe
 from trl_multiadv.cli import main
+from trl_multiadv.recipe import evaluate_recipe, run_recipe
 from trl_multiadv.recipe.build.loading import build_recipe, read_settings
+from trl_multiadv.recipe.check import check_recipe
 from trl_multiadv.runs.reward_log import read_groups
 
 REWARDS = [
@@ -28,6 +30,7 @@ def test_train_eval_plot_and_replay_show_the_targets(tmp_path, tiny_model, capsy
     assert re.search(r"step 1/2 .* digits \S+ \[\S+, \S+\] \(at least 2: missed\) .*\(at most 30: met\)\n", printed.err)
     assert re.search(r"digits +at least 2 +\S+ \[.*\] +missed +\d", printed.out)
     assert re.search(r"tokens +at most 30 +\S+ \[.*\] +met +0\b", printed.out)
+    assert "`ensure_targets: true`" in printed.out
     results = json.loads((run / "results.json").read_text())
     figure = {key: results["after"]["digits"][key] for key in ("mean", "low", "high")}
     weights = [group["weights"]["digits"] for group in read_groups(run)]
@@ -50,6 +53,36 @@ def test_compare_holds_fixed_weights_against_the_same_targets(tmp_path, tiny_mod
         r"rloo +digits +at least 2 .* missed.* 0 of 1\s+rloo +tokens .* met.* 1 of 1", capsys.readouterr().out
     )
     assert next(read_groups(tmp_path / "run-compare/rloo/seed-0"))["weights"]["tokens"] == 1
+
+
+@pytest.mark.parametrize(("bound", "status", "words"), [(30, 0, "The targets are met"), (0.5, 3, "No model was found")])
+def test_the_status_summary_report_and_card_say_what_ensure_targets_did(
+    tmp_path, tiny_model, capsys, bound, status, words
+):
+    rewards = [REWARDS[0], REWARDS[2] | {"at_most": bound}]
+    recipe = write_recipe(tmp_path, tiny_model, rewards=rewards, ensure_targets=True, eval_greedy=False)
+    assert main(["train", "--config", str(recipe)]) == status
+    ensured = json.loads((tmp_path / "run/results.json").read_text())["ensured"]
+    assert (ensured["met"], ensured["extra_steps"]) == ((True, 0) if status == 0 else (False, 2))
+    texts = [capsys.readouterr().out, *((tmp_path / "run" / name).read_text() for name in ("report.html", "README.md"))]
+    assert all(words in text for text in texts)
+
+
+@pytest.mark.long
+def test_bounds_by_task_from_the_start_and_on_the_kl_are_numbers_in_every_result(tmp_path, tiny_model):
+    mixture = {name: {"task_kwargs": {"size": 16, "max_operand": most}} for name, most in (("easy", 9), ("hard", 99))}
+    rewards = [REWARDS[0], REWARDS[2] | {"at_most": {"easy": "2 * start", "hard": 7}}]
+    recipe = write_recipe(tmp_path, tiny_model, rewards=rewards, mixture=mixture, kl_at_most=9, ensure_targets=True)
+    assert check_recipe(recipe)["rewards"]["tokens"]["weight"] == 0
+    results = run_recipe(recipe, quiet=True)
+    targets = results["targets"]
+    assert {name: each["at_most"] for name, each in targets.items()} == pytest.approx(
+        {"tokens/easy": 12, "tokens/hard": 7, "kl": 9}, abs=1.5
+    )
+    assert targets["tokens/hard"]["mean"] == results["by_task"]["hard"]["after"]["tokens"]["mean"]
+    assert 0 < targets["kl"]["mean"] < 9 and results["ensured"]["met"]
+    again = evaluate_recipe(model=tmp_path / "run")["targets"]["tokens/easy"]
+    assert again | {"weight": 0} == targets["tokens/easy"]
 
 
 def targets_of(tmp_path, **changes):

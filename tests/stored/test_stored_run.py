@@ -34,14 +34,20 @@ def test_it_resumes_from_the_middle_of_a_batch_to_the_same_end(release, reported
     assert json.loads(Path("run/checkpoint-3/multiadv_state.json").read_text())["has_batch"]
     results = run_recipe("recipe.yaml", {"resume_from_checkpoint": "run/checkpoint-3"})
     assert "other settings" not in caplog.text
-    assert results["before"] == reported["before"] and means(results["after"]) == means(reported["after"])
+    assert results["before"] == reported["before"]
     weights = [load_file(folder / "run/adapter_model.safetensors") for folder in (Path(), release)]
+    stored, resumed = list(read_groups(release / "run")), list(read_groups("run"))
+    if release.name == "ff13252":
+        # The controller's rules have changed since, but it goes on from its stored state, as the critic does.
+        torch.testing.assert_close(*weights, atol=2e-3, rtol=0)
+        for group, expected in zip(resumed, stored, strict=True):
+            assert group["rewards"] == expected["rewards"]
+            assert group["weights"] == pytest.approx(expected["weights"], rel=0.1)
+        return
+    assert means(results["after"]) == means(reported["after"])
     torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
-
-    stored = list(read_groups(release / "run"))
-    if release.name == "aeee77f":
-        assert [stored[index]["weights"]["letter"] for index in (0, -1)] == [0, 1]  # The curriculum opens on the way.
-    for group, expected in zip(read_groups("run"), stored, strict=True):
+    assert [stored[index]["weights"]["letter"] for index in (0, -1)] == [0, 1]  # The curriculum opens on the way.
+    for group, expected in zip(resumed, stored, strict=True):
         assert group["advantages"] == pytest.approx(expected["advantages"], abs=1e-6)
         exact = expected.keys() - {"advantages", "contributions"}
         assert {key: group[key] for key in exact} == {key: expected[key] for key in exact}

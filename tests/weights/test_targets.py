@@ -11,7 +11,7 @@ from trl_multiadv.estimators.explain import explain
 from trl_multiadv.estimators.registry import resolve_estimator
 from trl_multiadv.targets import Target
 from trl_multiadv.weights.target_warnings import TargetWarnings
-from trl_multiadv.weights.targets import TargetWeights
+from trl_multiadv.weights.targets import HASTE, TargetWeights
 
 NAMES = ["main", "a", "b"]
 
@@ -150,3 +150,37 @@ def test_the_state_goes_through_json():
         copy.load_state_dict(json.loads(json.dumps(source.state_dict(), allow_nan=False)))
     assert torch.equal(first.step(group([0, 5, 1, 3])), second.step(group([0, 5, 1, 3])))
     assert first.finish() == second.finish() != []
+
+
+@pytest.mark.parametrize("estimator", ["gdpo", "reward_sum"])
+@pytest.mark.parametrize("at", [0, 2])
+@pytest.mark.parametrize("spoilt", [group([1e9, 3, 1, 3]), group([1, 3, 1, 3], main=[-1e9, 1, 0, 1])])
+def test_one_outlier_is_forgotten_within_two_batches(estimator, at, spoilt):
+    clean, other = (Controller(estimator, a={"at_most": 1}) for _ in range(2))
+    for step in range(at + 3):
+        expected, weights = clean.step(group([1, 3, 1, 3])), other.step(spoilt if step == at else group([1, 3, 1, 3]))
+    assert weights.tolist() == pytest.approx(expected.tolist(), rel=0.02)
+
+
+def test_a_huge_bound_is_simply_met():
+    assert Controller(a={"at_most": 1e300}).step(group([1, 3, 1, 3]))[1] == 0
+
+
+def test_a_loosened_target_stops_pushing_after_a_resume():
+    tight, loose = Controller(a={"at_most": 0}), Controller(a={"at_most": 6})
+    assert [tight.step(group([1, 3, 1, 3]))[1] for _ in range(150)][-1] == -20
+    loose.policy.load_state_dict(tight.policy.state_dict())
+    assert [loose.step(group([1, 3, 1, 3]))[1] for _ in range(3)] == pytest.approx([0, 0, 0], abs=0.1)
+
+
+def test_a_small_miss_that_lasts_is_integrated_faster():
+    controller = Controller(a={"at_most": 1.9})
+    weights = torch.stack([controller.step(group([1, 3, 1, 3]))[1] for _ in range(10)])
+    assert weights.diff()[-1] / weights.diff()[0] == pytest.approx((1 + 8 * HASTE) / (1 + 2 * HASTE))
+
+
+def test_a_run_that_was_still_improving_is_told_its_best_batch():
+    controller = Controller(a={"at_least": 9})
+    for low in range(6):
+        controller.step(group([low, low + 2] * 2))
+    assert "came to 6 in the best batch" in controller.finish()[0]

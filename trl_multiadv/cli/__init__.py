@@ -13,6 +13,7 @@ from .output import printable
 COMMANDS = {
     "check": "Test a recipe's rewards before training.",
     "train": "Train a model from a recipe.",
+    "frontier": "Get a model for each of several bounds, from two runs.",
     "report": "Write one HTML page that explains a run.",
     "eval": "Score a model or adapter on a recipe's held-out prompts.",
     "compare": "Run one recipe across estimators and seeds, and compare the results.",

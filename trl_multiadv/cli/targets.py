@@ -22,11 +22,11 @@ def print_targets(targets: dict[str, dict[str, Any]]) -> None:
 def describe(figure: dict[str, Any]) -> str:
     from ..targets import Target  # `--help` need not wait for pydantic.
 
-    return str(Target.of(figure))
+    return str(Target.of(figure)) or "depends on `start`, which no run has stored"
 
 
 def verdict(figure: dict[str, Any]) -> str:
-    if figure["mean"] is None:
+    if figure["met"] is None:
         return "not measured"
     bounds = [bound for bound in (figure["at_least"], figure["at_most"]) if bound is not None]
     unsure = figure["low"] is None or any(figure["low"] < bound < figure["high"] for bound in bounds)

@@ -2,9 +2,11 @@
 
 import argparse
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 from .. import recipe
+from ..runs.ensured import HOW_TO_ENSURE, describe
 from ..runs.files import REPORT_FILE
 from .output import print_table, printable
 from .recipe_options import Json, add_recipe_arguments, interval, measured, prompt_count, run_with_flags
@@ -17,8 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recipe_arguments(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
-    run_with_flags(arguments, lambda overrides: recipe.run_recipe(arguments.config, overrides), _print_results)
+def run(arguments: argparse.Namespace) -> int:
+    results = run_with_flags(arguments, lambda keys: recipe.run_recipe(arguments.config, keys), _print_results)
+    return 0 if results.get("ensured", {}).get("met", True) else 3
 
 
 def _print_results(results: Json) -> None:
@@ -26,6 +29,10 @@ def _print_results(results: Json) -> None:
         _print_figures(results)
         _print_tasks(results.get("by_task", {}))
     print_targets(results.get("targets", {}))
+    if ensured := results.get("ensured"):
+        print(f"\n{fill(printable(describe(ensured)), 110)}")
+    elif any(each["met"] is False for each in results.get("targets", {}).values()):
+        print(f"\n{HOW_TO_ENSURE}")
     print(f"\n{results['steps']} steps in {results['seconds']:.0f} s.", end=" ")
     print(f"The run is in {printable(results['settings']['output_dir'])}.")
     if (page := Path(results["settings"]["output_dir"]).expanduser() / REPORT_FILE).is_file():

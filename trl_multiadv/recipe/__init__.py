@@ -1,4 +1,4 @@
-"""Run YAML recipes: the functions behind the commands `train`, `eval` and `compare`.
+"""Run YAML recipes: the functions behind the commands `train`, `frontier`, `eval` and `compare`.
 
 They load on first use, so that finding and reading a recipe does not wait for TRL.
 """
@@ -9,11 +9,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .compare import compare_recipe
     from .evaluate import evaluate_recipe
+    from .frontier import frontier_recipe
     from .train import run_recipe
 
-__all__ = ["compare_recipe", "evaluate_recipe", "run_recipe"]
+__all__ = ["compare_recipe", "evaluate_recipe", "frontier_recipe", "run_recipe"]
 
-_HOMES = {"compare_recipe": ".compare", "evaluate_recipe": ".evaluate", "run_recipe": ".train"}
+_HOMES = {
+    "compare_recipe": ".compare",
+    "evaluate_recipe": ".evaluate",
+    "frontier_recipe": ".frontier",
+    "run_recipe": ".train",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,9 +10,11 @@ from typing import Any
 from datasets import Dataset
 
 from ..analysis.evaluation import summarise
+from ..intervals import estimate
 from ..names import suggest
 from ..runs.completions import completions_file, write_completions
 from ..runs.files import FORMAT_VERSION, RUN_FILE, read_record
+from ..targets import KL
 from ..trainer.attach.saved_adapter import CONFIG_FILE, base_of, is_adapter
 from ..trainer.options.combinations import F, refuse_clashes
 from ..trainer.sources.held_out import Scored
@@ -29,7 +31,14 @@ from .run.stored_settings import check_complete
 from .run.write_up import dispensable
 
 # Scoring needs no reference model, new adapter, tracker or repository.
-NO_TRAINING = {"beta": 0.0, "sync_ref_model": False, "report_to": "none", "push_to_hub": False, "log_rewards": False}
+NO_TRAINING: dict[str, object] = {
+    "beta": 0.0,
+    "sync_ref_model": False,
+    "report_to": "none",
+    "push_to_hub": False,
+    "log_rewards": False,
+}
+NO_TRAINING |= {"ensure_targets": False, "ensure_targets_steps": None, "validation_size": None, "kl_at_most": None}
 
 
 def evaluate_recipe(
@@ -86,6 +95,10 @@ def evaluate_recipe(
         with library_bars(hidden=recipe.args.disable_tqdm):
             trainer = stack.enter_context(recipe.open_trainer((train, held_out)))
         scores = score_held_out(trainer, recipe, held_out, pass_thresholds, save_to=saved)
+    own = {
+        name: figure["mean"] for name, figure in target_figures(recipe, scores).items() if figure["mean"] is not None
+    }
+    recipe.setup.resolve(own if folder is None else (_run_of(folder) or {}).get("starts", {}))
     if task is not None:
         scores |= scores["by_task"][task]  # Without the rewards of other tasks.
     return {
@@ -132,7 +145,8 @@ def score_held_out(
         task: summaries(rows, [reward.name for reward in recipe.rewards if not reward.applies_to(task)])
         for task, rows in _tasks(recipe, held_out).items()
     }
-    return {**summaries(slice(None)), "by_task": by_task}
+    kl = {} if (values := kept["sampled"].kl) is None else {KL: estimate(values)}
+    return {**summaries(slice(None)), "by_task": by_task, **kl}
 
 
 def _tasks(recipe: Recipe, held_out: Dataset) -> dict[str, list[int]]:
@@ -147,10 +161,21 @@ def _only(task: str, recipe: Recipe, held_out: Dataset) -> Dataset:
     return held_out.select(tasks[task], keep_in_memory=True)
 
 
+def target_figures(recipe: Recipe, scores: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The sampled held-out figures, by the names that targets have."""
+    if not scores:
+        return {}
+    figures, names = dict(scores["sampled"]["rewards"]), recipe.setup.names
+    for column, task in recipe.setup.parts:
+        if own := scores["by_task"].get(task, {}).get("sampled", {}).get("rewards", {}).get(names[column]):
+            figures[f"{names[column]}/{task}"] = own
+    return figures | ({KL: scores[KL]} if KL in scores else {})
+
+
 def judge_targets(recipe: Recipe, scores: Mapping[str, Any] | None) -> dict[str, dict[str, object]]:
     """Each target beside the sampled held-out mean, if there is one."""
-    figures = scores["sampled"]["rewards"] if scores else {}
-    return {name: target.judge(figures.get(name, {})) for name, target in recipe.setup.named_targets.items()}
+    figures = target_figures(recipe, scores)
+    return {name: target.judge(figures.get(name, {})) for name, target in recipe.setup.all_targets.items()}
 
 
 def describe_held_out(recipe: Recipe, held_out: Dataset) -> dict[str, Any]:
@@ -166,8 +191,13 @@ def _unused_file(folder: Path) -> Path:
 def _settings_of_run(
     folder: Path | None, overrides: Mapping[str, Any] | None
 ) -> tuple[dict[str, Any], Path, list[str]]:
-    for place in [folder, folder.resolve().parent] if folder and folder.is_dir() else []:
-        if record := read_record(place / RUN_FILE, "settings", "recipe_folder"):
-            warnings = check_complete(record, overrides or {})
-            return overlay(check_settings(record["settings"]), overrides or {}), Path(record["recipe_folder"]), warnings
+    if record := _run_of(folder):
+        warnings = check_complete(record, overrides or {})
+        return overlay(check_settings(record["settings"]), overrides or {}), Path(record["recipe_folder"]), warnings
     raise ValueError("Give --config, or a --model that is the folder of a recipe's run or of one of its checkpoints.")
+
+
+def _run_of(folder: Path | None) -> dict[str, Any] | None:
+    """The run file of a run's folder, or of one of its checkpoints."""
+    places = [folder, folder.resolve().parent] if folder and folder.is_dir() else []
+    return next(filter(None, (read_record(place / RUN_FILE, "settings", "recipe_folder") for place in places)), None)

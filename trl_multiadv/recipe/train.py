@@ -1,7 +1,7 @@
 """Train from a recipe, scoring the held-out prompts before and after."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -18,7 +18,6 @@ from ..data.loading import DataArguments
 from ..runs.checkpoints import check_steps_left, defect, last_complete_checkpoint, writing_to
 from ..runs.completions import completions_file
 from ..runs.files import RESULTS_FILE, RUN_FILE, read_record, write_record
-from ..trainer.sources.recorded.source import RecordedRollouts
 from ..trainer.trainer import MultiAdvTrainer
 from .build.loading import build_recipe, read_settings
 from .build.recipe import Recipe, Splits
@@ -59,7 +58,10 @@ def run_recipe(
     return train(recipe, splits, quiet=quiet)
 
 
-def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
+def train(
+    recipe: Recipe, splits: Splits, *, quiet: bool, keep: Callable[[MultiAdvTrainer], None] | None = None
+) -> dict[str, Any]:
+    """`keep` may save more of the trained model, before the run counts as finished."""
     folder, held_out, began = Path(recipe.args.output_dir), splits[1], time.monotonic()
     recipe.check_dump(splits)
     with exclusive(folder), library_bars(hidden=recipe.args.disable_tqdm), ExitStack() as stack:
@@ -74,25 +76,27 @@ def train(recipe: Recipe, splits: Splits, *, quiet: bool) -> dict[str, Any]:
         trainer.remove_callback(PrinterCallback)
         trainer.remove_callback(ProgressCallback)
         if not quiet:
-            trainer.add_callback(Progress(trainer.reward_func_names, recipe.setup.named_targets))
-            say(_describe(recipe, splits, recorded))
+            trainer.add_callback(Progress(recipe.setup))
+            say(_describe(recipe, trainer))
         trainer.add_callback(scores := _Scores(trainer, recipe, held_out, start, quiet))
         trainer.train(resume_from_checkpoint=start.checkpoint)
 
         described = None if held_out is None else describe_held_out(recipe, held_out)
+        judged = judge_targets(recipe, scores.after)
         with dispensable("the model card"):  # Before the model is saved, since that may push both to the Hub.
-            trainer.describe_results({**_figures(start.record, scores.after), "held_out": described})
+            trainer.describe_results({**_figures(start.record, scores.after), "held_out": described, "targets": judged})
             trainer.create_model_card(model_name=Path(recipe.args.hub_model_id or folder.resolve()).name)
         with writing_to(folder):
             if recipe.options.save_final_model:
                 trainer.save_model()
             trainer.save_state()
+            if keep:
+                keep(trainer)
         weights = trainer.target_weights()
         results = {
             **_figures(start.record, scores.after),
-            "targets": {
-                name: figure | {"weight": weights[name]} for name, figure in judge_targets(recipe, scores.after).items()
-            },
+            "targets": {name: figure | {"weight": weights[name]} for name, figure in judged.items()},
+            **({"ensured": trainer.ensured} if trainer.ensured else {}),
             "held_out": described,
             "estimator": recipe.estimator,
             "steps": trainer.state.global_step,
@@ -120,7 +124,6 @@ class _Start:
 def _prepare(recipe: Recipe, folder: Path) -> _Start:
     record, resume = run_record(recipe.settings, recipe.base), recipe.args.resume_from_checkpoint
     settings = record["settings"]
-    record["targets"] = {name: target.model_dump() for name, target in recipe.setup.named_targets.items()}
     if resume is True:
         results = read_record(folder / RESULTS_FILE, "settings")
         if results and not changes(results["settings"], settings):
@@ -175,7 +178,9 @@ class _Scores(TrainerCallback):
         record = self.start.record
         if self.start.checkpoint is None and (before := self.take("before")):
             record["before"] = {**before, "settings": _scoring_settings(record)}
-            on_main_process(lambda: write_record(Path(self.recipe.args.output_dir) / RUN_FILE, record))
+        record["targets"] = {name: target.model_dump() for name, target in self.recipe.setup.all_targets.items()}
+        record["starts"] = self.recipe.setup.starts
+        on_main_process(lambda: write_record(Path(self.recipe.args.output_dir) / RUN_FILE, record))
 
     def on_train_end(self, *_: object, **__: object) -> None:
         self.after = self.take("after")
@@ -220,11 +225,14 @@ def _hardware(recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def _describe(recipe: Recipe, splits: Splits, recorded: RecordedRollouts | None) -> str:
-    args = recipe.args
+def _describe(recipe: Recipe, trainer: MultiAdvTrainer) -> str:
+    args, recorded = recipe.args, trainer.recorded
     prompts = args.generation_batch_size // args.num_generations
     completions = "one completion" if args.num_generations == 1 else f"{args.num_generations} completions"
-    data = f"{len(splits[0])} prompts, {prompts} a batch with {completions} each"
+    rows: Any = trainer.train_dataset, trainer.eval_dataset
+    data = f"{len(rows[0])} prompts, {prompts} a batch with {completions} each"
+    if args.ensure_targets or args.validation_size:
+        data += f", and {len(rows[1])} more for validation"
     return (
         f"Training {recipe.adapter or recipe.model.model_name_or_path}{' with LoRA' if recipe.model.use_peft else ''} "
         f"by {recipe.estimator} on {recorded.describe() if recorded else data} "

@@ -42,6 +42,7 @@ class Reward:
         self.max_tokens = max_tokens
         self.per_turn = is_per_turn(score)
         self.stored = stored_in(score)
+        self.gated: bool = getattr(score, "gated", False)  # It scores 0 where another reward is too low.
         self._memo = memo_of(score)
         self._reads_text = reads_text
 

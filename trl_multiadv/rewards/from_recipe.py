@@ -13,6 +13,7 @@ from pydantic import ConfigDict
 
 from .. import rewards
 from ..names import import_callable, suggest
+from ..targets import Need
 from ..validation import Number, Options, Text, checked, errors_about, refuse_unknown
 from .base import TRL_ARGUMENTS, Reward, columns_of, make_reward
 from .by_task import TaskRewards, Tasks, for_tasks
@@ -43,8 +44,8 @@ class _Entry(Options):
     noise: object = None
     score: Text | None = None
     per: Literal["completion", "turn"] = "completion"
-    at_least: Number | None = None
-    at_most: Number | None = None
+    at_least: object = None
+    at_most: object = None
 
 
 # Recipes gave these to a user's function before entries had them, so a function with such a parameter still gets them.
@@ -65,7 +66,7 @@ class RecipeReward:
     scale: Any = None
     schedule: Any = None
     noise: Any = None
-    target: dict[str, float | None] | None = None
+    target: dict[str, object] | None = None
     reads_environments: bool = False
     """It can score only completions that were made in an environment."""
     tasks: Tasks | None = None
@@ -175,8 +176,9 @@ def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: typ
     reward = RecipeReward(name, func, entry.weight, scale=entry.scale, schedule=entry.schedule, noise=entry.noise)
     bounds = {"at_least": entry.at_least, "at_most": entry.at_most}
     if target := {key: bound for key, bound in bounds.items() if key in entry.model_fields_set}:
-        if set(target.values()) == {None}:
+        if all(bound is None for bound in target.values()):
             raise ValueError(f"{min(target)} is empty. Give a number, or remove it.")
+        Need.by_task(target)
         if "weight" in entry.model_fields_set:
             raise ValueError("A target sets its reward's weight. Remove `weight`, or the target.")
         reward = replace(reward, target=target)

@@ -23,6 +23,7 @@ def only_if(reward: RewardFunc, gate: RewardFunc, threshold: Number = 1.0) -> Re
     gated = derived_reward("_if_".join(names), [reward, gate], partial(_gated, names, threshold))
     gated.max_tokens = reward.max_tokens if isinstance(reward, Reward) else None
     gated.per_turn = is_per_turn(reward)
+    gated.gated = True
     return gated
 
 

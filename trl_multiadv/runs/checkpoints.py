@@ -17,6 +17,7 @@ from .files import check_version, checkpoints_in, trainer_state, versioned, writ
 
 STATE_FILE = "multiadv_state.json"
 TENSOR_FILE = "multiadv_{}.pt"
+SNAPSHOTS = "_snapshots"  # The Trainer uploads no folder whose name starts so.
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,19 @@ def read_tensors(checkpoint: Path, part: str) -> Any:
     """Empty if the run had no such part."""
     path = checkpoint / TENSOR_FILE.format(part)
     return torch.load(path, map_location="cpu", weights_only=True) if path.is_file() else {}
+
+
+def write_weights(path: Path, weights: dict[str, torch.Tensor]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with writing_to(path.parent):
+        torch.save(versioned({"weights": weights}), draft := path.with_suffix(".partial"))
+        draft.replace(path)
+
+
+def read_weights(path: Path) -> dict[str, torch.Tensor]:
+    """The tensors stay on disk until they are read."""
+    check_version(content := torch.load(path, map_location="cpu", mmap=True, weights_only=True), path)
+    return content["weights"]
 
 
 def file_sizes(checkpoint: Path) -> dict[str, int]:
@@ -72,7 +86,8 @@ def check_steps_left(checkpoint: Path, args: TrainingArguments, finished: bool =
     step = state["global_step"]
     limit = "max_steps" if args.max_steps > 0 else "num_train_epochs"
     reached, end = step if args.max_steps > 0 else state["epoch"] or 0, getattr(args, limit)
-    if reached < end - 1e-9:
+    ensuring = (read_state(checkpoint) or {}).get("ensure", {}).get("legs") and getattr(args, "ensure_targets", False)
+    if reached < end - 1e-9 or (ensuring and not finished):
         return
     same_last_step = step == state["max_steps"] and reached * (step - 1) / step < end - 1e-9
     if finished or not same_last_step:

@@ -22,6 +22,7 @@ class Scored(NamedTuple):
     truncated: Tensor  # [prompts, generations]
     completions: list[list[object]]  # [prompts][generations]: text or messages, as in TRL's table
     turn_rewards: list[Tensor]  # As in a rollout.
+    kl: Tensor | None = None  # [prompts, generations], with a KL budget. Its mean is the mean KL a token.
 
 
 def completions_file(folder: Path, when: str) -> Path:

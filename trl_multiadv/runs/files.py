@@ -11,6 +11,7 @@ FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 RESULTS_FILE = "results.json"
 COMPARISON_FILE = "comparison.json"
+FRONTIER_FILE = "frontier.json"
 WARNINGS_FILE = "warnings.json"
 REPORT_FILE = "report.html"
 TRAINER_STATE_FILE = "trainer_state.json"

@@ -68,6 +68,12 @@ class Run:
         """Those with held-out figures."""
         return list((self.results or self.record.get("before") or {}).get("by_task", {}))
 
+    @property
+    def counts_tokens(self) -> bool:
+        """Whether a reward is the length itself, which then need not be shown twice."""
+        after = self.held_out("after")
+        return any(figure["mean"] == after["length"]["mean"] for figure in after["rewards"].values())
+
     def bounds(self, reward: str) -> list[float]:
         return [each for key in ("at_least", "at_most") if (each := self.targets.get(reward, {}).get(key)) is not None]
 

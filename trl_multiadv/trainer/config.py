@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from trl import GRPOConfig
 
 from ..estimators.registry import ALL_ESTIMATORS, DEFAULT_ESTIMATOR
+from ..weights.kl_budget import FIRST_BETA
 from .attach.groups_of_one import allowing_one
 from .attach.safe_config import SafeConfig
 
@@ -85,6 +86,19 @@ class MultiAdvConfig(BaseConfig):
         default=None,
         metadata={"help": "By reward name, at_least and/or at_most for its mean. Training then finds its weight."},
     )
+    ensure_targets: bool = field(
+        default=False, metadata={"help": "Hand over a model that meets the targets, or say that none was found."}
+    )
+    ensure_targets_steps: int | None = field(
+        default=None, metadata={"help": "The most further steps for ensure_targets. By default, the run's own number."}
+    )
+    validation_size: int | None = field(
+        default=None,
+        metadata={"help": "Prompts kept from training to judge models on. ensure_targets takes up to 256 by default."},
+    )
+    kl_at_most: float | None = field(
+        default=None, metadata={"help": "A bound on the mean KL a token from the starting model. Training finds beta."}
+    )
     recorded_rollouts: str | None = field(
         default=None,
         metadata={
@@ -102,6 +116,8 @@ class MultiAdvConfig(BaseConfig):
             self.recorded_rollouts = os.fspath(self.recorded_rollouts)
         if self.recorded_rollouts and not self.beta:  # TRL keeps a reference model only where beta is not 0.
             self.beta = RECORDED_BETA
+        if self.kl_at_most is not None and not self.beta:
+            self.beta = FIRST_BETA
         with allowing_one(self):
             super().__post_init__()
 

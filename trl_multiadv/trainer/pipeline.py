@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from ..runs.ensured import HOW_TO_ENSURE
+from ..targets import KL
+from ..weights.kl_budget import KlBudget
 from ..weights.schedules import WeightSchedules
 from ..weights.target_warnings import TargetWarnings
 from ..weights.targets import TargetWeights
@@ -28,7 +31,7 @@ from .stages import Credit, Objective, RolloutSource, Stateful, WeightPolicy
 
 class Pipeline:
     def __init__(self, trl: TRL, setup: Setup, fast: FastPath) -> None:
-        self._trl, self._uses = trl, setup.uses
+        self._trl, self._setup = trl, setup
         self.record = Record(trl, setup)
         self.generation = Generation(trl, setup.per_turn, setup.options.task_column)
         self.evaluation = Evaluation(trl, self.generation)
@@ -59,13 +62,20 @@ class Pipeline:
             self.source = self.recorded = self.stateful["recorded"] = RecordedRollouts(
                 trl, setup, path, self.record.warn
             )
+        self.kl_budget: KlBudget | None = None
+        if setup.options.kl_at_most is not None:
+            self.kl_budget = self.stateful["kl_budget"] = KlBudget(setup.options.kl_at_most, trl.beta)
         self._new_batch: Batch | None = None
 
     def batch(self, inputs: Inputs) -> Batch:
         trl, training = self._trl, self._trl.training
-        scheduled = self.schedules.weights(trl.reward_weights, trl.state.global_step)
-        rollout, sampled = (self.source if training else self.evaluation).rollouts(inputs, scheduled)
-        refuse_clashes({**self._uses, F.IMAGES: "pixel_values" in rollout.batch, F.ROUTER_LOSS: trl.aux_loss_enabled})
+        scheduled = self._scheduled()
+        source = self.source if training else self.evaluation
+        rollout, sampled = source.rollouts(inputs, scheduled[: len(trl.reward_names)])
+        rollout, *sampled = map(self._setup.with_parts, [rollout, *sampled])
+        refuse_clashes(
+            {**self._setup.uses, F.IMAGES: "pixel_values" in rollout.batch, F.ROUTER_LOSS: trl.aux_loss_enabled}
+        )
         if training:
             self._observe([as_compared(each.grouped_rewards) for each in sampled])
         # Targets answer to this very batch. One batch of delay is enough to make them overshoot.
@@ -78,8 +88,23 @@ class Pipeline:
             self._new_batch = rollout.batch
         return rollout.batch
 
+    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
+        trl, budget, logs = self._trl, self.kl_budget, self.record.logs
+        if budget is None or not trl.training:
+            return self.objective.loss(model, batch)
+        if trl.micro_steps % trl.args.gradient_accumulation_steps == 0:
+            budget.update(self.targets.aim.further.get(KL, 0.0))
+        trl.beta = budget.beta
+        loss = self.objective.loss(model, batch)
+        budget.observe(logs.latest("kl"))
+        logs.add({"beta": budget.beta})
+        return loss
+
     def prices(self) -> dict[str, float]:
-        return self.targets.prices(self.schedules.weights(self._trl.reward_weights, self._trl.state.global_step))
+        return self.targets.prices(self._scheduled()) | ({KL: self.kl_budget.beta} if self.kl_budget else {})
+
+    def _scheduled(self) -> Tensor:
+        return self.schedules.weights(self._setup.base_weights(self._trl.reward_weights), self._trl.state.global_step)
 
     def _observe(self, rounds: list[Tensor]) -> None:
         self.schedules.observe(rounds)
@@ -88,8 +113,12 @@ class Pipeline:
             self.record.warn(warning)
 
     def finish(self) -> None:
+        if self._trl.args.load_best_model_at_end and self._setup.all_targets and self._trl.state.best_metric is None:
+            self.record.warn(f"No checkpoint met the targets in evaluation, so the last one is kept. {HOW_TO_ENSURE}")
+        if self._setup.options.ensure_targets:  # The validation prompts have had the last word.
+            return
         for warning in self._target_warnings.finish(self.targets.multipliers):
-            self.record.warn(warning)
+            self.record.warn(f"{warning} {HOW_TO_ENSURE}")
 
     def micro_batch(self, take: Callable[[], Batch]) -> Batch:
         """`take` is TRL's step, which asks for a new batch when the last one is used up."""

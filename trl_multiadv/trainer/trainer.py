@@ -12,14 +12,20 @@ from typing_extensions import override
 
 from ..estimators.registry import EstimatorChoice
 from ..fast.logprobs import LogProbs
+from ..runs.checkpoints import SNAPSHOTS
 from .attach.adapter import TRL, Tokenized, Tokenizer, check_overrides
 from .attach.environments import own_weights_aside, weigh_own_rewards
 from .attach.precision import model_preserved, restore_qlora_adapters, trained_weights
 from .attach.safe_config import made_safe
 from .attach.saved_adapter import with_adapter_loaded
 from .attach.vllm_engine import common_draws, expire_weights, restore_seed
-from .options.checks import check_before_loading
+from .ensure.best_checkpoint import meets_targets, rank_by_fixed_weights
+from .ensure.callback import Ensure
+from .ensure.judge import Judge
+from .ensure.validation import keep_apart
+from .options.checks import check_before_loading, own_options
 from .options.recorded import check_recorded
+from .options.setup import Setup
 from .pipeline import Pipeline
 from .record.model_card import ModelCard
 from .resume.resume import Resume
@@ -59,6 +65,9 @@ class MultiAdvTrainer(GRPOTrainer):
         environment, count = kwargs.get("environment_factory"), len(functions)
         setup_for = check_before_loading(functions, args, train_dataset, estimator, kwargs)
         train_dataset = check_recorded(functions, args, train_dataset)
+        evaluated = more[0] if more else kwargs.pop("eval_dataset", None)
+        train_dataset, evaluated = keep_apart(train_dataset, evaluated, own_options(args), environment is not None)
+        more = (evaluated, *more[1:])
         with own_weights_aside(args, count), with_adapter_loaded(model, args, more, kwargs) as (model, later, keywords):
             given = trained_weights(model)
             super().__init__(model, functions, made_safe(args), train_dataset, *later, **keywords)
@@ -73,11 +82,27 @@ class MultiAdvTrainer(GRPOTrainer):
         self._pipeline = Pipeline(trl, setup, self._fast)
         if estimator is None and not hasattr(trl.args, "estimator"):
             self._pipeline.record.announce_default()
-        self._held_out = HeldOut(trl, self._pipeline.generation)
+        self._held_out = HeldOut(trl, self._pipeline.generation, setup.options.kl_at_most is not None)
+        self._ensure = self._pipeline.stateful["ensure"] = Ensure(trl, setup, self._pipeline, self._held_out)
+        self.add_callback(self._ensure)
+        rank_by_fixed_weights(trl, setup)
         self._card = ModelCard(trl, setup)
         self._resume = Resume(trl, setup, self._pipeline)
 
+    @property
+    def ensured(self) -> dict[str, Any] | None:
+        """After `train` with `ensure_targets`: whether the targets are `met`, `how`, and in how many `extra_steps`."""
+        return self._ensure.outcome
+
     # What recipes need
+
+    @property
+    def checked_setup(self) -> Setup:
+        return self._setup
+
+    def judge_of(self, folder: Path) -> Judge:
+        """Saves, blends and judges snapshots of this trainer's model in `folder`."""
+        return Judge(self._trl, self._setup, self._held_out, folder)
 
     def score_held_out(self, dataset: Dataset, *, num_generations: int, greedy: bool = False, seed: int = 0) -> Scored:
         """Sample as training does, and score. Every rank must call this, and gets the same result."""
@@ -144,13 +169,13 @@ class MultiAdvTrainer(GRPOTrainer):
     @override
     def _compute_loss(self, model: nn.Module, inputs: Any) -> Tensor:
         self._fast.begin_loss()
-        return self._pipeline.objective.loss(model, inputs)
+        return self._pipeline.loss(model, inputs)
 
     @override
     def _get_per_token_logps_and_entropies(
         self, model: nn.Module, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, *args: Any, **kw: Any
     ) -> LogProbs:
-        if self._held_out.active:  # No loss follows, so no forward pass is needed.
+        if self._held_out.skips_logprobs:  # No loss follows, so no forward pass is needed.
             return input_ids[:, -logits_to_keep:] * 0.0, None, None
         return self._fast.logprobs(model, input_ids, attention_mask, logits_to_keep, *args, **kw)
 
@@ -169,26 +194,30 @@ class MultiAdvTrainer(GRPOTrainer):
     @override
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         with self._pipeline.record.logging():
+            logs |= self._ensure.logged() if "learning_rate" in logs else {}
             super().log(logs, *args, **kwargs)
 
     @override
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         super().create_model_card(*args, **kwargs)
-        self._card.extend()
+        self._card.extend(self.ensured)
 
     # Checkpoints
 
     @override
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         expire_weights(self._trl)
-        output = super().train(self._resume.start(resume_from_checkpoint), *args, **kwargs)
+        if checkpoint := self._resume.start(resume_from_checkpoint):
+            self._ensure.judge.adopt(Path(checkpoint).parent / SNAPSHOTS)
+        output = super().train(checkpoint, *args, **kwargs)
         self._pipeline.finish()
         return output
 
     @override
     def set_initial_training_values(self, *args: Any, **kwargs: Any) -> Any:
-        epochs, *rest, max_steps = super().set_initial_training_values(*args, **kwargs)
-        return self._resume.epochs_to_run(epochs, max_steps), *rest, max_steps
+        epochs, per_epoch, *rest, max_steps = super().set_initial_training_values(*args, **kwargs)
+        last = self._ensure.most_steps(max_steps, self._resume.steps_done)
+        return self._resume.epochs_to_run(max(epochs, -(-last // per_epoch)), last), per_epoch, *rest, max_steps
 
     @override
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
@@ -200,6 +229,10 @@ class MultiAdvTrainer(GRPOTrainer):
     def _save_checkpoint(self, model: nn.Module, trial: object) -> None:
         with self._resume.saving(trial):
             super()._save_checkpoint(model, trial)
+
+    @override
+    def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
+        return meets_targets(metrics, self._setup) and super()._determine_best_metric(metrics, trial)
 
     @override
     def _load_best_model(self) -> None:

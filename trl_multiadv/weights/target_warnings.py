@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..estimators.stats import GROUP, Moments
 from ..targets import Target
-from .targets import LARGEST_MULTIPLIER, MEMORY, Multiplier, running
+from .targets import LARGEST_MULTIPLIER, MEMORY, Multiplier
 
 PATIENCE = 20  # Batches.
 PROGRESS = 0.1  # Closing this share of the gap shows that the model is still on its way.
@@ -20,7 +20,7 @@ CONFLICT = -0.3  # The correlation within groups below which two rewards pull ag
 @dataclass
 class _History:
     recent: list[float] = field(default_factory=list)  # The last batches' means.
-    nearest: float | None = None
+    nearest: float | None = None  # The best batch's mean.
     gap: float | None = None  # At the last progress.
     stalled: int = 0
     constant: int = 0
@@ -31,9 +31,12 @@ class _History:
 
 class TargetWarnings:
     def __init__(self, targets: Mapping[int, Target], names: Sequence[str]) -> None:
-        self._columns = list(targets)
-        self._targets = {names[column]: target for column, target in targets.items()}
+        self._by_column, self._names, self._columns = targets, names, list(targets)
         self._histories = {name: _History() for name in self._targets}
+
+    @property
+    def _targets(self) -> dict[str, Target]:
+        return {self._names[column]: target for column, target in self._by_column.items()}
 
     def observe(self, rounds: list[Tensor], multipliers: Mapping[str, Multiplier]) -> list[str]:
         """The warnings that this batch makes due."""
@@ -48,13 +51,13 @@ class TargetWarnings:
             history.batches += 1
             history.constant = 0 if group.varies[..., index].any() else history.constant + 1
             for other, covariance in zip(self._targets, covariances[index], strict=True):
-                history.covariances[other] = running(history.covariances.get(other), covariance)
+                history.covariances[other] = _running(history.covariances.get(other), covariance)
             if math.isnan(mean := rewards[..., index].nanmean().item()):
                 continue
             history.recent = [*history.recent, mean][-MEMORY:]
-            gap = target.gap(mean := sum(history.recent) / len(history.recent))
-            if history.nearest is None or len(history.recent) < MEMORY or gap < target.gap(history.nearest):
+            if history.nearest is None or target.gap(mean) < target.gap(history.nearest):
                 history.nearest = mean
+            gap = target.gap(sum(history.recent) / len(history.recent))
             dominates = abs(multipliers[name].value) > LARGEST_MULTIPLIER / 2
             if dominates and history.gap is not None and gap > (1 - PROGRESS) * history.gap > 0:
                 history.stalled += 1
@@ -106,9 +109,14 @@ class TargetWarnings:
                     f"at {history.recent[-1]:.3g} and {rival.recent[-1]:.3g}. Loosen one of them."
                 )
         return (
-            f"The target {self._label(name)} is out of reach of this run: its mean came to {history.nearest:.3g} at "
-            "best, and the other rewards pay for the attempt. Loosen it, or train longer or at a higher learning rate."
+            f"The target {self._label(name)} is out of reach of this run: its mean came to {history.nearest:.3g} in "
+            "the best batch, and the other rewards pay for the attempt. "
+            "Loosen it, or train longer or at a higher learning rate."
         )
 
     def _label(self, name: str) -> str:
         return f"{name!r} ({self._targets[name]})"
+
+
+def _running(average: float | None, value: float) -> float:
+    return value if average is None else average + (value - average) / MEMORY

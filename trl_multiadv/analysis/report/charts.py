@@ -22,7 +22,8 @@ def progress_charts(run: Run) -> list[Chart]:
         _progress(run, name, Curve("mean", name), before["rewards"].get(name), after["rewards"].get(name))
         for name in run.names
     ]
-    charts.append(_progress(run, "Length in tokens", Curve("length"), before["length"], after["length"]))
+    if not run.counts_tokens:
+        charts.append(_progress(run, "Length in tokens", Curve("length"), before["length"], after["length"]))
     return [chart for chart in charts if chart.lines]
 
 

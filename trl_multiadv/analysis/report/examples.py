@@ -16,6 +16,7 @@ from ...transcripts import answers, output, transcript
 PROMPTS = 24
 DISTINCT_COMPLETIONS = 4
 REPEATS = 6
+NOTABLE = 0.05  # An output that is a smaller share of all says nothing of a collapse.
 
 
 class Completion(NamedTuple):
@@ -113,4 +114,5 @@ def distinct(group: Json, first: int | None = None) -> list[Completion]:
 def _commonest(groups: list[list[str]]) -> list[Repeat]:
     times = Counter(text for group in groups for text in group)
     prompts = Counter(text for group in groups for text in set(group))
-    return [Repeat(text, count, prompts[text]) for text, count in times.most_common(REPEATS) if count > 1]
+    fewest = max(2, NOTABLE * times.total())
+    return [Repeat(text, count, prompts[text]) for text, count in times.most_common(REPEATS) if count >= fewest]

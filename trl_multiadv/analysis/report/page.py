@@ -4,12 +4,13 @@ import json
 from importlib.resources import files
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, TemplateError
+from jinja2 import Environment, PackageLoader, Template, TemplateError
 from markupsafe import Markup
 
 from ... import __version__
 from ...credentials import masked
 from ...printable import printable
+from ...runs.ensured import HOW_TO_ENSURE, describe
 from ...runs.files import REPORT_FILE
 from ...runs.run import Run, read_run
 from ...transcripts import transcript
@@ -34,24 +35,28 @@ def write_report(folder: str | Path, output: str | Path | None = None) -> Path:
     return path
 
 
-def _render(run: Run) -> str:
+def template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader(__package__), autoescape=True, finalize=_inert, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"number": _number, "percent": _percent, "text": _text}
     environment.globals |= {"distinct": examples.distinct, "drawing": drawing, "sharpening": sharpening}
+    style = Markup(files(__package__).joinpath("templates/style.css").read_text())
+    return environment.get_template(name, globals={"style": style, "version": __version__})
 
+
+def _render(run: Run) -> str:
     prompts, overall = examples.read_prompts(run.folder), charts.overall(run)
     weights = {name: each["weight"] for name, each in overall.items() if each["weight"] is not None}
     # A target's weight comes and goes, so its bound says which way is better. A band has no such way.
     for name, target in run.targets.items():
         weights[name] = (target.get("at_least") is not None) - (target.get("at_most") is not None)
     late = [group for group in run.log.latest if group["step"] > 0.75 * run.log.last["step"]]
-    return environment.get_template("page.html").render(
+    return template("page.html").render(
         run=run,
         title=run.folder.resolve().name,
-        version=__version__,
-        style=Markup(files(__package__).joinpath("templates/style.css").read_text()),
+        ensured=describe(run.results["ensured"]) if "ensured" in run.results else None,
+        how_to_ensure=HOW_TO_ENSURE,
         overall=overall,
         weights=weights,
         progress=charts.progress_charts(run),

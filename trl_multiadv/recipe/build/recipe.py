@@ -124,7 +124,9 @@ class Recipe:
         if self.adapter:
             model = load_adapter(self.adapter, self.args, given, base=model)
         with init_kwargs_were_used():
-            return MultiAdvTrainer(model=model, **given)
+            trainer = MultiAdvTrainer(model=model, **given)
+        self.setup = trainer.checked_setup  # That is where bounds that depend on `start` become numbers.
+        return trainer
 
     def _check_vllm_length(self) -> None:
         args = self.args
@@ -143,5 +145,6 @@ class Recipe:
 
     @property
     def _evaluates(self) -> bool:
-        """Whether the Trainer's own evaluation runs too."""
-        return self.args.eval_strategy != "no" or self.args.eval_on_start
+        """Whether the Trainer's own evaluation runs on the held-out prompts, for lack of validation prompts."""
+        validates = self.args.ensure_targets or self.args.validation_size
+        return (self.args.eval_strategy != "no" or self.args.eval_on_start) and not validates

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...rewards.from_recipe import RecipeReward
 from ...rewards.text import content_of, messages_of
+from ...targets import Need
 from ..build.recipe import Recipe
 from .forms import CHECKERS, Form, cell_text
 from .references import USUAL_COLUMNS, Search, Trial, filled
@@ -41,8 +42,8 @@ class Probed:
 
 def direction(recipe: Recipe, name: str) -> int:
     """-1 if less of the reward is better."""
-    if target := recipe.setup.named_targets.get(name):
-        return -1 if target.at_least is None else 1
+    if stated := (recipe.setup.options.reward_targets or {}).get(name):
+        return -1 if all(need.at_least is None for need in Need.by_task(stated).values()) else 1
     return -1 if weight_of(recipe, name) < 0 else 1
 
 

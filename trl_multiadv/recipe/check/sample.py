@@ -18,6 +18,7 @@ from ...trainer.credit.turns import TurnCredit
 from ...trainer.options.setup import Setup
 from ...trainer.rollout import Batch, Rollout
 from ...trainer.sources.held_out import Scored
+from ...trainer.sources.tasks import task_name
 from ...transcripts import transcript
 from ...weights.targets import TargetWeights
 from .scoring import Row
@@ -29,6 +30,10 @@ class Sample:
     scored: Scored
     setup: Setup
     base_weights: list[float]
+
+    def __post_init__(self) -> None:
+        means = zip(self.setup.names, self._rollout.rewards.nanmean(0).tolist(), strict=True)
+        self.setup.resolve({name: mean for name, mean in means if not math.isnan(mean)})  # This is the starting model.
 
     def scores(self, name: str) -> np.ndarray:
         """[prompts, generations], with NaN for missing."""
@@ -54,8 +59,8 @@ class Sample:
     def weights(self) -> Tensor:
         """With each target's weight as training would set it, if this were its first batch."""
         targets = TargetWeights(self.setup.targets, self.setup.names, self.setup.estimator)
-        targets.observe([self.scored.rewards])
-        return targets.weights(torch.tensor(self.base_weights, dtype=torch.float64), 0)
+        targets.observe([self._rollout.grouped_rewards])
+        return targets.weights(self.setup.base_weights(torch.tensor(self.base_weights, dtype=torch.float64)), 0)
 
     @cached_property
     def explanation(self) -> Explanation:
@@ -95,7 +100,10 @@ class Sample:
         tables = (each.flatten(0, 1) for each in (scored.rewards, scored.lengths, scored.truncated))
         rewards, lengths, truncated = tables
         batch = Batch(completion_ids=none, completion_mask=none)
-        return Rollout(batch, rewards, lengths, truncated, scored.rewards.size(1), slice(0, 0), scored.turn_rewards)
+        size, column = scored.rewards.size(1), self.setup.options.task_column or ""
+        tasks = [task_name(row.get(column)) for row in self.rows for _ in range(size)]
+        rollout = Rollout(batch, rewards, lengths, truncated, size, slice(0, 0), scored.turn_rewards, tasks)
+        return self.setup.with_parts(rollout)
 
 
 def _number(value: Tensor) -> float | None:

@@ -107,7 +107,7 @@ def judge_cut_offs(recipe: Recipe, bench: Bench, sample: Sample, probes: Sequenc
 
 def judge_sample(recipe: Recipe, sample: Sample, explained: bool) -> Iterator[Finding]:
     """`explained` says that some reward's own problem is already known."""
-    weighted = [name for name, weight in zip(sample.scored.names, sample.weights, strict=True) if weight]
+    weighted = [name for name, weight in zip(recipe.setup.owners, sample.weights, strict=True) if weight]
     if not explained and not any(sample.varies(name).any() for name in weighted):
         yield Finding(
             None,
@@ -115,7 +115,7 @@ def judge_sample(recipe: Recipe, sample: Sample, explained: bool) -> Iterator[Fi
             "from. Take easier prompts if the scores are low and harder ones if they are high, give partial credit, "
             "or raise num_generations or temperature.",
         )
-    advisor = Advisor(sample.scored.names, recipe.setup.estimator)
+    advisor = Advisor(recipe.setup.names, recipe.setup.estimator)
     for name, warning in advisor.imbalances(sample.explanation, sample.weights).items():
         if name not in recipe.setup.named_targets:
             yield Finding(name, warning, is_problem=False)

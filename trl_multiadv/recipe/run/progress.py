@@ -11,7 +11,7 @@ from transformers.utils import logging
 
 from ...credentials import masked
 from ...printable import printable
-from ...targets import Target
+from ...trainer.options.setup import Setup
 from .processes import is_main_process
 
 
@@ -31,8 +31,8 @@ def library_bars(*, hidden: bool) -> Iterator[None]:
 
 
 class Progress(TrainerCallback):
-    def __init__(self, names: list[str], targets: Mapping[str, Target]) -> None:
-        self.names, self.targets = names, targets
+    def __init__(self, setup: Setup) -> None:
+        self.names, self.setup = setup.names, setup
         self.bar: tqdm | None = None
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -42,6 +42,7 @@ class Progress(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.bar is not None:
+            self.bar.total = state.max_steps  # `ensure_targets` may add steps.
             self.bar.update()
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -50,6 +51,8 @@ class Progress(TrainerCallback):
             figures = [self._figure(name, logs) for name in self.names if f"rewards/{name}/mean" in logs]
             if "completions/mean_length" in logs and "tokens" not in self.names:
                 figures.append(f"tokens {logs['completions/mean_length']:.2f}")
+            if figures and args.kl_at_most and logs.get("kl") is not None:
+                figures.append(f"kl {logs['kl']:.3f} (at most {args.kl_at_most:g})")
             if figures and args.recorded_rollouts and "loss" in logs:  # The rewards are the dump's, and will not rise.
                 figures.append(f"loss {logs['loss']:.3f}")
             if figures:
@@ -58,11 +61,11 @@ class Progress(TrainerCallback):
     def _figure(self, name: str, logs: Mapping[str, float | None]) -> str:
         if (mean := logs[f"rewards/{name}/mean"]) is None:
             return f"{name} -"
-        if name not in self.targets:
+        if name not in self.setup.named_targets:
             return f"{name} {mean:.2f}"
         low, high, met = (logs.get(f"targets/{name}/{figure}") for figure in ("low", "high", "met"))
         bounds = "" if low is None else f" [{low:.2f}, {high:.2f}]"
-        return f"{name} {mean:.2f}{bounds} ({self.targets[name]}: {'met' if met else 'missed'})"
+        return f"{name} {mean:.2f}{bounds} ({self.setup.named_targets[name]}: {'met' if met else 'missed'})"
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.bar is not None:

@@ -1,9 +1,11 @@
 """Check a config against the rewards' names. It needs no model, so mistakes surface before one loads."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TypeVar
 
+from datasets import Dataset
 from torch import nn
 from trl import GRPOConfig
 
@@ -12,12 +14,13 @@ from ...estimators.noise import Noise
 from ...estimators.registry import DEFAULT_ESTIMATOR, Estimator, resolve_estimator
 from ...names import suggest
 from ...rewards.inspection import is_per_turn, name_of
-from ...targets import Target
+from ...targets import KL, Need
 from ...weights.schedules import parse_schedule
 from ..attach.environments import check_weight_count, own_reward_names
 from ..config import MultiAdvConfig
 from ..objectives import OBJECTIVES
 from ..sources.reward_guard import unique_names
+from ..sources.tasks import rows_by_task
 from . import features
 from .combinations import F, Uses, refuse_clashes
 from .setup import OwnOptions, Setup
@@ -54,6 +57,14 @@ def check_setup(
     return _check_config(args, None, functions, None, keywords)(tuple(names))
 
 
+def own_options(args: GRPOConfig | None) -> OwnOptions:
+    return OwnOptions.parse({name: _given(args, name) for name in OwnOptions.model_fields})
+
+
+def _given(args: GRPOConfig | None, name: str) -> object:
+    return getattr(args, name, getattr(MultiAdvConfig, name))  # A plain GRPOConfig leaves ours at their defaults.
+
+
 def _check_config(
     args: GRPOConfig | None,
     choice: object,
@@ -61,10 +72,7 @@ def _check_config(
     dataset: object,
     keywords: Mapping[str, object],
 ) -> Callable[[tuple[str, ...]], Setup]:
-    def given(name: str) -> object:
-        return getattr(args, name, getattr(MultiAdvConfig, name))  # A plain GRPOConfig leaves ours at their defaults.
-
-    options = OwnOptions.parse({name: given(name) for name in OwnOptions.model_fields})
+    given, options = partial(_given, args), own_options(args)
     choice, uses = given("estimator") if choice is None else choice, dict(features.of_arguments(dataset, keywords))
     if given("loss_type") in OBJECTIVES:
         chosen = resolve_estimator(choice, has_critic=True).name not in (DEFAULT_ESTIMATOR, _CENTRED.name)
@@ -78,12 +86,18 @@ def _check_config(
     if args is not None:
         _refuse_trl_aggregation(args)
         _check_values(args, options, estimator)
-    return partial(_check_names, options, estimator, list(per_turn), uses)
+    gated = [at for at, each in enumerate(functions) if getattr(each, "gated", False)]
+    tasks = [task for task, share in options.task_shares.items() if share] if options.task_shares else None
+    if tasks is None and options.reward_targets and options.task_column and isinstance(dataset, Dataset):
+        tasks = list(filter(None, rows_by_task(dataset, options.task_column)))
+    return partial(_check_names, options, estimator, list(per_turn), gated, tasks, uses)
 
 
 def _check_values(args: GRPOConfig, options: OwnOptions, estimator: Estimator) -> None:
     if options.dynamic_sampling_reward is not None and not options.dynamic_sampling:
         raise ValueError("`dynamic_sampling_reward` has no effect without dynamic_sampling=True.")
+    if options.ensure_targets_steps is not None and not options.ensure_targets:
+        raise ValueError("`ensure_targets_steps` has no effect without ensure_targets=True.")
     if options.recorded_rollouts and not args.beta > 0:
         raise ValueError(f"With recorded_rollouts, `beta` must be above 0, not {args.beta}.")
     if args.loss_type == "pacs" and args.per_device_train_batch_size % (args.num_generations or 1):
@@ -118,7 +132,13 @@ def _refuse_trl_aggregation(args: GRPOConfig) -> None:
 
 
 def _check_names(
-    options: OwnOptions, estimator: Estimator, per_turn: list[int], uses: Uses, reward_names: tuple[str, ...]
+    options: OwnOptions,
+    estimator: Estimator,
+    per_turn: list[int],
+    gated: list[int],
+    tasks: Collection[str] | None,
+    uses: Uses,
+    reward_names: tuple[str, ...],
 ) -> Setup:
     names = list(reward_names)
 
@@ -140,10 +160,24 @@ def _check_names(
     estimator.check_reward_count(len(names))
     schedules = by_column("reward_schedules", options.reward_schedules, partial(parse_schedule, names=names))
     noise = by_column("reward_noise", options.reward_noise, lambda spec, _: Noise.parse(spec))
-    targets = by_column("reward_targets", options.reward_targets, lambda spec, _: Target.parse(spec))
+    stated = by_column("reward_targets", options.reward_targets, lambda spec, _: Need.by_task(spec))
+    needs = {index: by_task[None] for index, by_task in stated.items() if None in by_task}
+    parts = [(index, task) for index, by_task in stated.items() for task in by_task if task is not None]
+    needs |= {len(names) + place: stated[index][task] for place, (index, task) in enumerate(parts)}
+    if parts and not options.task_column:
+        raise ValueError(f"A bound of {names[parts[0][0]]!r} is for each task, which needs a mixture or `task_column`.")
+    for index, task in parts:
+        if tasks is not None and task not in tasks:
+            raise ValueError(f"A bound of {names[index]!r} is for {task!r}, which is no task. {suggest(task, tasks)}")
+    names += [f"{names[index]}/{task}" for index, task in parts]
+    if isinstance(scale := estimator.keywords.get("scale"), tuple) and estimator.built_in:
+        scale += tuple(scale[index] for index, _ in parts)
+        estimator = replace(estimator, keywords=estimator.keywords | {"scale": scale})
+    if len(set(taken := names + [KL] * (options.kl_at_most is not None))) < len(taken):
+        raise ValueError(f"The figures of a bound are named {max(taken, key=taken.count)!r}. Rename that reward.")
     sampled_by = options.dynamic_sampling_reward
     sampling_reward = None if sampled_by is None else column("dynamic_sampling_reward", sampled_by)
     by_turn = [names[index] for index in per_turn]
-    setup = Setup(names, options, estimator, schedules, noise, targets, sampling_reward, by_turn, uses)
-    refuse_clashes({**uses, **features.of_rewards(setup)})
+    setup = Setup(names, options, estimator, schedules, noise, needs, sampling_reward, by_turn, uses, parts)
+    refuse_clashes({**uses, **features.of_rewards(setup, gated)})
     return setup

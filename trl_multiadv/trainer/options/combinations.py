@@ -38,9 +38,16 @@ class Feature(Enum):
     FULL_TRAINING = "`use_peft: false`"
     SHARDING = "FSDP or DeepSpeed"
     SCORING_ONLY = "`eval` or `check`"
+    ENSURE = "`ensure_targets`"
+    VALIDATION = "`validation_size`"
+    KL_BUDGET = "`kl_at_most`"
+    BEST_CHECKPOINT = "`load_best_model_at_end`"
+    MOVING_REFERENCE = "`sync_ref_model`"
     # These belong to single rewards.
     TARGET = "a target"
     AT_MOST = "`at_most`"
+    MET_BY_ZERO = "a target that 0 meets"
+    GATE = "`only_if`"
     WEIGHT = "a weight"
     NEGATIVE_WEIGHT = "a negative weight"
     SCHEDULE = "a schedule"
@@ -51,9 +58,11 @@ class Feature(Enum):
 
 
 F = Feature
+_SUM = "Have {reward} return each completion's sum."
 # In a reason, {0} and {1} are the two features as the user gave them, and {reward} is the reward that they concern.
 CLASHES: list[tuple[Feature, list[Feature], str]] = [
     (F.RECORDED, [F.TARGET, F.CURRICULUM], "{1} steers by the model's own samples. Use weights, or a linear schedule."),
+    (F.RECORDED, [F.ENSURE, F.VALIDATION, F.KL_BUDGET], "{1} judges the model by its own samples."),
     (F.RECORDED, [F.DYNAMIC_SAMPLING, F.SHARES, F.VLLM, F.AGENT, F.ROLLOUT_FUNC], "Nothing is generated for training."),
     (F.RECORDED, [F.LOSS_TYPE, F.LOSS_OPTION], "A dump has a loss of its own, so {1} would have no effect."),
     (
@@ -63,13 +72,14 @@ CLASHES: list[tuple[Feature, list[Feature], str]] = [
     ),
     (F.RECORDED, [F.PER_TURN], "A dump has no turns. Return one number a completion."),
     (F.OWN_LOSS, [F.ESTIMATOR], "The loss has its own target. Remove `estimator` and `estimator_kwargs`."),
+    (F.OWN_LOSS, [F.KL_BUDGET], "The loss has no KL term."),
     (F.OWN_LOSS, [F.LOSS_OPTION, F.BETA], "The loss has no clipping, KL or entropy term, so {1} would have no effect."),
     (
         F.OWN_LOSS,
         [F.VLLM_CORRECTION],
         "The loss has no use for them. Set `vllm_importance_sampling_correction=False`.",
     ),
-    (F.OWN_LOSS, [F.PER_TURN], "{0} has one target for a whole completion. Have {reward} return its sum."),
+    (F.OWN_LOSS, [F.PER_TURN], "{0} has one target for a whole completion. " + _SUM),
     *(
         (loss, [F.IMAGES, F.ROUTER_LOSS], "The loss reads only text. With a router, set `router_aux_loss_coef=0`.")
         for loss in (F.RECORDED, F.OWN_LOSS)
@@ -83,7 +93,7 @@ CLASHES: list[tuple[Feature, list[Feature], str]] = [
     ),
     (F.GROUP_OF_ONE, [F.DYNAMIC_SAMPLING], "dynamic_sampling compares the completions of one prompt."),
     (F.SEQUENCE_RATIO, [F.CRITIC], "Each token has its own advantage, which one ratio would average away."),
-    (F.SEQUENCE_RATIO, [F.PER_TURN], "One ratio for all tokens would average the turns' advantages away."),
+    (F.SEQUENCE_RATIO, [F.PER_TURN], "One ratio for all tokens would average the turns' advantages away. " + _SUM),
     (F.CRITIC, [F.IMAGES], "The critic reads only text."),
     (F.CRITIC, [F.NOISE], "The critic's baseline and scaling cancel the correction."),
     (F.NOISE, [F.PER_TURN], "The correction is for 0/1 rewards, and the sums of {reward} over turns are not."),
@@ -98,6 +108,10 @@ CLASHES: list[tuple[Feature, list[Feature], str]] = [
     (F.TARGET, [F.WEIGHT], "The target steers {reward}, so its weight would be ignored. Leave it at 1."),
     (F.TARGET, [F.SCHEDULE], "The target steers {reward}, so its schedule would be ignored."),
     (F.TARGET, [F.NOISE], "The target would hold for the noisy labels."),
+    (F.GATE, [F.MET_BY_ZERO], "Failing the gate scores 0, and so would meet the target. Remove `only_if`."),
+    (F.ENSURE, [F.SHARDING], "Sharded weights and their optimizer's copy cannot be swapped. Use DDP, or turn it off."),
+    (F.ENSURE, [F.BEST_CHECKPOINT], "Both choose the model that is handed over."),
+    (F.KL_BUDGET, [F.MOVING_REFERENCE], "The KL is measured from the starting model, which {1} would replace."),
     (F.MAXRL, [F.AT_MOST], "The bound gives {reward} a negative weight, and no total may be negative. Use `gdpo`."),
     (F.STREAM, [F.DYNAMIC_SAMPLING, F.SHARES], "{1} draws prompts by index."),
     (F.DYNAMIC_SAMPLING, [F.IMAGES], "Batches with images cannot be merged."),

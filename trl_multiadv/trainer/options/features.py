@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sized
 
+from accelerate.utils import parse_flag_from_env
 from trl import GRPOConfig
 
 from ...estimators.registry import Estimator
@@ -39,6 +40,12 @@ def of_config(args: GRPOConfig | None, options: OwnOptions, estimator: Estimator
         F.GROUP_BASELINE: estimator.built_in and not method.groupless and name,
         F.GROUP_OF_ONE: given("num_generations") == 1,
         F.DYNAMIC_SAMPLING: options.dynamic_sampling,
+        F.ENSURE: options.ensure_targets,
+        F.KL_BUDGET: options.kl_at_most is not None,
+        F.VALIDATION: options.validation_size is not None,
+        F.BEST_CHECKPOINT: given("load_best_model_at_end"),
+        F.MOVING_REFERENCE: given("sync_ref_model"),
+        F.SHARDING: any(given(n) or parse_flag_from_env(f"ACCELERATE_USE_{n.upper()}") for n in ("fsdp", "deepspeed")),
         F.TASKS: bool(options.task_column),
         F.SHARES: bool(options.task_shares),
         F.DROPPED_COLUMNS: given("remove_unused_columns"),
@@ -61,17 +68,20 @@ def of_arguments(dataset: object, keywords: Mapping[str, object]) -> Uses:
     }
 
 
-def of_rewards(setup: Setup) -> Uses:
+def of_rewards(setup: Setup, gated: Iterable[int]) -> Uses:
     """Those that show only once the rewards have their names."""
     names, estimator, weights = setup.names, setup.estimator, setup.options.reward_weights
     divided = [name for at, name in enumerate(names) if estimator.method.whitens or estimator.scale(at) != "none"]
     weighted = [
         name for name, each in zip(names, () if weights is None else weights, strict=False) if each not in (0, 1)
     ]
+    met_by_zero = [setup.owners[at] for at, need in setup.needs.items() if need.target(1.0).gap(0) <= 0]
     return {
         F.AT_MOST: _each(
-            "`at_most` for", (names[at] for at, each in setup.targets.items() if each.at_most is not None)
+            "`at_most` for", (setup.owners[at] for at, need in setup.needs.items() if need.at_most is not None)
         ),
+        F.MET_BY_ZERO: _each("a target that 0 meets, on", met_by_zero),
+        F.GATE: _each("`only_if` on", (names[at] for at in gated)),
         F.WEIGHT: _each("a weight for", weighted),
         F.CURRICULUM: any(isinstance(each, Curriculum) for each in setup.schedules.values()),
         F.STANDARDISED: _each(f"{estimator.name}'s scaling of", divided if estimator.built_in else ()),

@@ -1,16 +1,19 @@
 """The options once they are checked, as the stages read them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
+import torch
 from pydantic import BeforeValidator, Field, SkipValidation
+from torch import Tensor
 
 from ...estimators.noise import Noise
 from ...estimators.registry import Estimator
-from ...targets import Target
-from ...validation import Count, Natural, Number, Options, Text
+from ...targets import KL, Need, Target
+from ...validation import Count, Natural, Number, Options, Text, errors_about
 from ...weights.schedules import Schedule
+from ..rollout import Rollout
 from .combinations import Uses
 
 
@@ -28,6 +31,10 @@ class OwnOptions(Options):
     task_column: Text | None
     task_shares: dict[Annotated[str, BeforeValidator(str)], Annotated[Number, Field(ge=0)]] | None
     reward_targets: dict[str, object] | None
+    ensure_targets: bool
+    ensure_targets_steps: Natural | None
+    validation_size: Annotated[Count, Field(ge=2)] | None
+    kl_at_most: Annotated[Number, Field(gt=0)] | None
     reward_weights: SkipValidation[Sequence[float] | None]  # `as_weights` checks them.
     recorded_rollouts: Text | None
     pacs_beta: Annotated[Number, Field(gt=0)]
@@ -44,10 +51,59 @@ class Setup:
     estimator: Estimator
     schedules: dict[int, Schedule]
     noise: dict[int, Noise]
-    targets: dict[int, Target]
+    needs: dict[int, Need]
     sampling_reward: int | None
     per_turn: list[str]
     uses: Uses
+    parts: list[tuple[int, str]]
+    """A bound for one task has a column of its own, after the rewards': this reward, on the rows of this task."""
+    targets: dict[int, Target] = field(default_factory=dict)
+    """The needs in numbers. The stages share this mapping, and `resolve` completes it."""
+    starts: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.resolve({})
+
+    def resolve(self, starts: Mapping[str, float]) -> None:
+        """`starts` holds the starting model's means."""
+        self.starts.clear()
+        self.starts.update(starts)
+        for column, need in self.needs.items():
+            with errors_about(f"The target on {self.names[column]!r}"):
+                self.targets[column] = need.target(starts.get(self.names[column]))
+
+    def with_parts(self, rollout: Rollout) -> Rollout:
+        if not self.parts:
+            return rollout
+        tables = zip(rollout.turn_rewards, rollout.tasks, strict=False)
+        turns = [self.with_columns(table, [task] * len(table)) for table, task in tables]
+        return replace(rollout, rewards=self.with_columns(rollout.rewards, rollout.tasks), turn_rewards=turns)
+
+    def with_columns(self, rewards: Tensor, tasks: Sequence[str | None]) -> Tensor:
+        """`rewards`, which is [rows, rewards], with the parts' columns."""
+        own = [(column, torch.tensor([each == task for each in tasks])) for column, task in self.parts]
+        return torch.column_stack([rewards, *(rewards[:, column].where(rows, torch.nan) for column, rows in own)])
+
+    def base_weights(self, given: Tensor) -> Tensor:
+        """From TRL's weights, one for each column. A reward with parts acts only through them."""
+        weights = torch.cat([given, given.new_ones(len(self.parts))])
+        weights[[column for column, _ in self.parts]] = 0
+        return weights
+
+    def fixed_weights(self, given: Tensor) -> dict[str, float]:
+        """Those of the rewards without a target."""
+        weights: list[float] = self.base_weights(given).tolist()
+        return {name: weights[column] for column, name in enumerate(self.names) if column not in self.needs}
+
+    @property
+    def owners(self) -> list[str]:
+        """For each column, the reward that it comes from."""
+        return self.names[: len(self.names) - len(self.parts)] + [self.names[column] for column, _ in self.parts]
+
+    @property
+    def all_targets(self) -> dict[str, Target]:
+        budget = self.options.kl_at_most
+        return self.named_targets | ({} if budget is None else {KL: Target(at_most=budget)})
 
     @property
     def named_targets(self) -> dict[str, Target]:

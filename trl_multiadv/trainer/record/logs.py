@@ -35,6 +35,9 @@ class Logs:
         for name, value in figures.items():
             self._trl.metrics[self._trl.mode][name].append(value)
 
+    def latest(self, name: str) -> float:
+        return self._trl.metrics["train"][name][-1]
+
     def show(self, rollout: Rollout, advantages: list[float]) -> None:
         """Put a batch into the table. `rollout` holds only the completions that are trained on."""
         trl, table, recorded = self._trl, self._trl.table, rollout.placement is not None
@@ -46,7 +49,7 @@ class Logs:
         table["completion"].extend(_of_one_kind(rollout.completions))
         table["images"].extend(rollout.images)
         table["advantages"].extend(advantages)
-        for name, values in zip(trl.reward_names, rollout.rewards.T.tolist(), strict=True):
+        for name, values in zip(trl.reward_names, rollout.rewards.T.tolist(), strict=False):
             table["rewards"][name].extend(values)
         for name, cells in rollout.columns.items():
             table["extra"][name].extend(cells)

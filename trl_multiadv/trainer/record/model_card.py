@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...printable import printable
+from ...runs.ensured import describe
 from ..attach.adapter import TRL
 from ..objectives import OBJECTIVES
 from ..options.setup import Setup
@@ -18,19 +19,23 @@ class ModelCard:
         self._trl, self._setup = trl, setup
         self.results: Mapping[str, Any] = {}  # Without a recipe's, the last logged means serve.
 
-    def extend(self) -> None:
+    def extend(self, ensured: Mapping[str, Any] | None) -> None:
         if self._trl.accelerator.is_main_process:
             path = Path(self._trl.args.output_dir) / "README.md"
             head, heading, tail = path.read_text(encoding="utf-8").partition(_NEXT_HEADING)
-            path.write_text(f"{head.rstrip()}\n\n{self._section()}\n\n{heading}{tail}", encoding="utf-8")
+            section = self._section() + (f"\n\n{_plain(describe(ensured))}" if ensured else "")
+            path.write_text(f"{head.rstrip()}\n\n{section}\n\n{heading}{tail}", encoding="utf-8")
 
     def _section(self) -> str:
         trl, setup = self._trl, self._setup
         method = f"{trl.loss_type} loss" if trl.loss_type in OBJECTIVES else f"{setup.estimator.name} estimator"
         method += " on recorded rollouts" if setup.options.recorded_rollouts else ""
         weights, targets = [], []
-        for column, (name, weight) in enumerate(zip(setup.names, trl.reward_weights.tolist(), strict=True)):
-            target, mean = setup.targets.get(column), self._held_out("after", name).get("mean")
+        judged: Mapping[str, Mapping[str, float]] = self.results.get("targets", {})
+        for column, (name, weight) in enumerate(
+            zip(setup.names, setup.base_weights(trl.reward_weights).tolist(), strict=True)
+        ):
+            target, mean = setup.targets.get(column), judged.get(name, {}).get("mean")
             fixed = f"{weight:g}, scheduled" if column in setup.schedules else f"{weight:g}"
             verdict = "" if target is None or mean is None else ": met" if target.gap(mean) <= 0 else ": missed"
             weights.append("set by its target" if target else fixed)

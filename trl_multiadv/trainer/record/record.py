@@ -1,5 +1,6 @@
 """What is kept of each batch: the logged figures, TRL's table of completions, warnings and the reward log."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from ...runs import reward_log
 from ...runs.warning_log import WarningLog
 from ..attach.adapter import TRL
+from ..ensure.best_checkpoint import METRIC
 from ..objectives import OBJECTIVES
 from ..options.setup import Setup
 from ..rollout import Placement, Rollout
@@ -65,7 +67,13 @@ class Record:
 
     def logging(self) -> AbstractContextManager[None]:
         """Within this, TRL logs our figures since the last log."""
-        return self.logs.logging(self._windows[self._trl.mode].flush() | self._tasks[self._trl.mode].flush())
+        trl = self._trl
+        figures = self._windows[trl.mode].flush() | self._tasks[trl.mode].flush()
+        if figures and self._setup.all_targets and not trl.training:
+            weights = self._setup.fixed_weights(trl.reward_weights)
+            terms = [weight * figures[f"rewards/{name}/mean"] for name, weight in weights.items()]
+            figures[METRIC] = sum(term for term in terms if not math.isnan(term))
+        return self.logs.logging(figures)
 
     def rewind(self, step: int, batches: int) -> None:
         """Go back to where training is about to go on from."""

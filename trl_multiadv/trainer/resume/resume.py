@@ -131,6 +131,7 @@ class Resume:
             "reward_noise": options.reward_noise,
             "task_shares": options.task_shares,
             "reward_targets": options.reward_targets,
+            "kl_at_most": options.kl_at_most,
             "dynamic_sampling": options.dynamic_sampling,
             "recorded": options.recorded_rollouts and {"rollouts": options.recorded_rollouts, "beta": args.beta},
             "loss": {"loss_type": args.loss_type, "kl": args.beta != 0},

@@ -32,7 +32,7 @@ class DynamicSampling:
     def __init__(self, trl: TRL, setup: Setup, generation: Generation, warn: Callable[[str], None]) -> None:
         self._trl, self._generation, self._warn = trl, generation, warn
         self._reward, self._limit = setup.sampling_reward, setup.options.dynamic_sampling_rounds
-        self._targets = list(setup.targets)
+        self._targets = [at for at, name in enumerate(setup.names) if name in (setup.options.reward_targets or ())]
         self._column = setup.options.task_column if setup.options.task_shares else None
         self._task_rows: TaskRows | None = None
         self._drawn = Counter[str]()

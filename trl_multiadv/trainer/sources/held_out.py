@@ -2,20 +2,22 @@
 
 from dataclasses import replace
 
+import torch
 from datasets import Dataset
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from ...runs.completions import Scored
 from ..attach.adapter import TRL
 from ..attach.randomness import isolated_rng
-from ..rollout import joined
+from ..rollout import Batch, joined, sequences, written
 from .generation import Generation
 
 
 class HeldOut:
-    def __init__(self, trl: TRL, generation: Generation) -> None:
-        self._trl, self._generation = trl, generation
-        self.active = False
+    def __init__(self, trl: TRL, generation: Generation, measures_kl: bool) -> None:
+        self._trl, self._generation, self._measures_kl = trl, generation, measures_kl
+        self.skips_logprobs = False
 
     def score(self, dataset: Dataset, generations: int, greedy: bool, seed: int) -> Scored:
         trl = self._trl
@@ -25,8 +27,8 @@ class HeldOut:
         size = max(args.generation_batch_size, args.per_device_eval_batch_size * accelerator.num_processes)
         label, hidden = "Greedy" if greedy else "Sampling", args.disable_tqdm or not accelerator.is_main_process
 
-        parts = []
-        self.active = True
+        parts, sums, with_kl = [], [], self._measures_kl and not greedy
+        self.skips_logprobs = not with_kl
         try:
             with trl.sampling_aside(greedy), isolated_rng(seed, accelerator.device):
                 trl.model.eval()
@@ -35,11 +37,28 @@ class HeldOut:
                     padded = real + real[-1:] * (-len(real) % accelerator.num_processes)
                     rollout = self._generation.roll_out([dataset[row] for row in padded[trl.own_rows(len(padded))]])
                     parts.append(replace(rollout, batch={}).select(list(range(len(real)))))
+                    sums += [self._kl(rollout.batch)[: len(real)]] if with_kl else []
         finally:
-            self.active = False
+            self.skips_logprobs = False
         whole, starts = joined(parts), range(0, len(rows), generations)
         rewards, lengths, truncated = (
             each.unflatten(0, (-1, generations)) for each in (whole.rewards, whole.lengths, whole.truncated)
         )
         completions = [list(whole.completions[start : start + generations]) for start in starts]
-        return Scored(list(trl.reward_names), rewards, lengths, truncated, completions, whole.turn_rewards)
+        kl = _per_token(*torch.cat(sums).T).view(-1, generations) if sums else None
+        return Scored(list(trl.reward_names), rewards, lengths, truncated, completions, whole.turn_rewards, kl)
+
+    @torch.no_grad()
+    def _kl(self, batch: Batch) -> Tensor:
+        """[rows of all ranks, 2]: the sum of TRL's estimate of the KL over each row's tokens, and their number."""
+        trl, mask = self._trl, written(batch)
+        size = trl.args.per_device_eval_batch_size
+        logps, _, _ = trl.logprobs(trl.model, *sequences(batch), mask.size(1), batch_size=size)
+        gaps = ((batch["ref_per_token_logps"] - logps) * mask).float()
+        return trl.gather(torch.stack([(gaps.expm1() - gaps).sum(1), mask.sum(1)], dim=1)).cpu().double()
+
+
+def _per_token(sums: Tensor, tokens: Tensor) -> Tensor:
+    """Values whose mean is Σ sums / Σ tokens, and whose variance gives that ratio's (the delta method)."""
+    ratio = sums.sum() / tokens.sum().clamp(min=1)
+    return ratio + (sums - ratio * tokens) / tokens.mean().clamp(min=1)

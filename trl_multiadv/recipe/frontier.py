@@ -1,0 +1,149 @@
+"""Train for the tightest and the loosest of some bounds, and blend the two models to each bound between."""
+
+import gc
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ..analysis.report.frontier import write_frontier_report
+from ..names import suggest
+from ..runs.checkpoints import writing_to
+from ..runs.completions import completions_file
+from ..runs.files import FRONTIER_FILE, RUN_FILE, Json, read_record, write_record
+from ..targets import Target
+from ..trainer.ensure.blend import Candidate, between
+from .build.loading import build_recipe, read_settings
+from .build.recipe import Recipe, Splits
+from .evaluate import judge_targets, score_held_out
+from .run.folder import exclusive, make_room
+from .run.processes import is_main_process, on_main_process
+from .run.progress import library_bars, say
+from .run.stored_settings import changes, recordable
+from .run.write_up import dispensable
+from .train import train
+
+ENDS = "ends"
+
+
+def frontier_recipe(
+    config: str | Path,
+    vary: str,
+    bounds: Sequence[float],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Write a model for each of `bounds` on `vary`, such as "tokens.at_most", and return what frontier.json holds.
+
+    Ends that are already in `output_dir` are used again, whatever the bounds.
+    """
+    name, _, side = vary.rpartition(".")
+    if not name or side not in Target.model_fields:
+        raise ValueError(f"Vary a bound, as REWARD.at_most or REWARD.at_least, not {vary!r}.")
+    if isinstance(bounds, str) or not len(bounds) or None in bounds:
+        raise ValueError(f"The bounds must be a list of numbers, not {bounds!r}.")
+    numbers = sorted({getattr(Target.parse({side: each}), side) for each in bounds}, reverse=side == "at_least")
+    settings, base = read_settings(config, overrides)
+    if not settings.setdefault("ensure_targets", True):
+        raise ValueError("A frontier finds its models with ensure_targets, so that cannot be false.")
+    settings |= {"disable_tqdm": True} if quiet else {}
+    stated = build_recipe(settings, base)
+    if name not in (names := [reward.name for reward in stated.rewards]):
+        raise ValueError(f"There is no reward {name!r} to vary. {suggest(name, names)}".strip())
+    targets: dict[str, Any] = stated.setup.options.reward_targets or {}
+
+    def recipe_for(bound: float, **more: object) -> Recipe:
+        own = {**(settings.get("reward_targets") or {}), name: {**targets.get(name, {}), side: bound}}
+        return build_recipe({**settings, "reward_targets": own, **more}, base)
+
+    splits = (first := recipe_for(numbers[0])).load_data()
+    recipe_for(numbers[-1])
+    if splits[1] is None:
+        raise ValueError("A frontier needs held-out prompts. Set eval_size or eval_dataset_name.")
+    first.check_model()
+    folder = Path(first.args.output_dir)
+    with exclusive(folder), library_bars(hidden=first.args.disable_tqdm):
+        record = on_main_process(lambda: _register(folder, first, vary, numbers, settings))
+        for end, bound in record["ends"].items():
+            say(f"The {end} end: {name} {Target(**{side: bound})}.")
+            own = {"output_dir": str(folder / ENDS / end), "resume_from_checkpoint": True, "save_final_model": False}
+            results = _train_end(recipe_for(bound, **own), splits, folder / ENDS, end, quiet)
+            record |= {"start": _figures(results["before"]), "held_out": results["held_out"]}
+        with TemporaryDirectory() as scratch:
+            recipe = recipe_for(numbers[0], output_dir=scratch, report_to="none", push_to_hub=False, eval_greedy=False)
+            record["points"] = _points(recipe, splits, folder, name, side, numbers)
+        record = on_main_process(lambda: write_record(folder / FRONTIER_FILE, record))
+        if is_main_process():
+            with dispensable("the report"):
+                write_frontier_report(folder)
+    return record
+
+
+def _register(folder: Path, recipe: Recipe, vary: str, bounds: list[float], settings: Mapping[str, Any]) -> Json:
+    wanted = {**recordable(settings), "vary": vary, "processes": recipe.args.world_size}
+    record = read_record(folder / FRONTIER_FILE, "settings", "ends")
+    if record and any(folder.glob(f"{ENDS}/**/*.pt")):
+        if changed := changes(record["settings"], wanted):
+            raise ValueError(
+                f"{folder} holds a frontier with other settings: {'; '.join(changed.values())}. "
+                "Restore them, or choose another output_dir."
+            )
+        return record | {"settings": wanted}
+    if len(bounds) < 2:
+        raise ValueError("A new frontier needs at least two different bounds, for its two ends.")
+    if not record and (place := make_room(folder, None, recipe.adapter or Path(recipe.model.model_name_or_path))):
+        say(f"The files of an earlier run were moved to {place}.")
+    ends = {"tight": bounds[0], "loose": bounds[-1]}
+    return write_record(folder / FRONTIER_FILE, {"points": [], "vary": vary, "ends": ends, "settings": wanted})
+
+
+def _train_end(recipe: Recipe, splits: Splits, folder: Path, end: str, quiet: bool) -> Json:
+    results = train(recipe, splits, quiet=quiet, keep=lambda trainer: trainer.judge_of(folder).save(end))
+    gc.collect()  # A trainer is full of cycles, and holds the model.
+    return results
+
+
+def _points(recipe: Recipe, splits: Splits, folder: Path, name: str, side: str, bounds: list[float]) -> list[Json]:
+    held_out, points = splits[1], []
+    run = on_main_process(lambda: read_record(folder / ENDS / "tight" / RUN_FILE, "starts")) or {}
+    with recipe.open_trainer(splits) as trainer:
+        setup, judge = recipe.setup, trainer.judge_of(folder / ENDS)
+        setup.resolve(run["starts"])
+        tight, loose = (Candidate({end: 1.0}, judge.judge({end: 1.0})) for end in ("tight", "loose"))
+        for bound in bounds:
+            column = setup.names.index(name)
+            setup.targets[column] = Target.parse(setup.targets[column].model_dump() | {side: bound})
+            say(f"Blending for {name} {setup.targets[column]}.")
+            chosen = between(tight, loose, setup.all_targets, judge.judge)
+            judge.load(chosen.mix)
+            place = folder / f"{side}_{str(bound).removesuffix('.0')}"
+            scores = score_held_out(trainer, recipe, held_out, save_to=completions_file(place, "after"))
+            judged, validated = judge_targets(recipe, scores), not chosen.verdict.misses(setup.all_targets)
+            with writing_to(place):
+                trainer.save_model(str(place))
+            if is_main_process():
+                _write_run_file(place, run, name, setup.targets[column])
+            points.append(
+                {
+                    "bound": bound,
+                    "met": validated and all(each["met"] is not False for each in judged.values()),
+                    "model": place.name,
+                    "rewards": _figures(scores["sampled"]["rewards"]),
+                    "validated": validated,
+                    "loose_share": chosen.mix.get("loose", 0.0),
+                    "targets": judged,
+                }
+            )
+    return points
+
+
+def _write_run_file(place: Path, run: Json, name: str, target: Target) -> None:
+    """With it, a point's folder serves `eval` as a run's does."""
+    bounds = target.model_dump()
+    settings = run["settings"] | {"reward_targets": run["settings"]["reward_targets"] | {name: bounds}}
+    write_record(place / RUN_FILE, run | {"settings": settings, "targets": run["targets"] | {name: bounds}})
+
+
+def _figures(rewards: Mapping[str, Json]) -> Json:
+    return {name: {key: figure[key] for key in ("mean", "low", "high")} for name, figure in rewards.items()}

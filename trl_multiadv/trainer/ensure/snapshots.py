@@ -1,0 +1,52 @@
+"""Copies of the trained weights on disk, so that memory holds one model however many are compared."""
+
+import shutil
+from pathlib import Path
+
+import torch
+from accelerate.utils import broadcast, broadcast_object_list
+from torch import nn
+
+from ...runs import checkpoints
+from ..attach.adapter import TRL
+from ..attach.vllm_engine import expire_weights
+from .blend import Mix
+
+
+class Snapshots:
+    """Only the main process touches the files. Every rank must make each call."""
+
+    def __init__(self, trl: TRL, folder: Path) -> None:
+        self._trl, self.folder, self._is_main = trl, folder, trl.accelerator.is_main_process
+
+    def save(self, name: str) -> None:
+        if self._is_main:
+            checkpoints.write_weights(self._path(name), {key: each.data for key, each in self._parameters().items()})
+
+    def has(self, name: str) -> bool:
+        return broadcast_object_list([self._path(name).is_file()])[0]
+
+    @torch.no_grad()
+    def load(self, mix: Mix) -> None:
+        """Adapters are blended factor by factor, which keeps their rank."""
+        parts = [(share, checkpoints.read_weights(self._path(name))) for name, share in mix.items() if self._is_main]
+        for key, parameter in self._parameters().items():
+            if parts:
+                parameter.copy_(torch.as_tensor(sum(share * weights[key].float() for share, weights in parts)))
+            parameter.copy_(broadcast(parameter.data))
+        expire_weights(self._trl)
+
+    def adopt(self, folder: Path) -> None:
+        """Take over the snapshots of a run that is resumed in another folder."""
+        if self._is_main and folder.is_dir() and folder.resolve() != self.folder.resolve():
+            shutil.copytree(folder, self.folder, dirs_exist_ok=True)
+
+    def clear(self) -> None:
+        if self._is_main:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name}.pt"
+
+    def _parameters(self) -> dict[str, nn.Parameter]:
+        return {key: each for key, each in self._trl.unwrap(self._trl.model).named_parameters() if each.requires_grad}
