@@ -162,8 +162,9 @@ def test_unreadable_gold_gives_none_and_one_warning():
 def test_power_tower_is_cut_off_off_the_main_thread_and_the_next_answer_still_counts():
     reward = math_accuracy(timeout=0.5)
     completions = [r"\boxed{9^{9^{9^9}}}", r"\boxed{\sqrt{75}}"]
+    golds = ["2^{2^{2^2}}", r"5\sqrt3"]  # Against a gold without powers, the tower is refused unread.
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(reward, completions=completions, answer=[r"5\sqrt3"] * 2).result(60) == [0.0, 1.0]
+        assert pool.submit(reward, completions=completions, answer=golds).result(60) == [0.0, 1.0]
 
 
 @pytest.mark.parametrize("piece", ["{", r"\boxed{", "9", "1 ", "$", r"\(", "**", " ", "1,", "1e999", "(", "a ", "<<"])
@@ -177,7 +178,7 @@ def test_worker_does_not_run_the_main_script_again_or_import_torch(tmp_path):
         "import sys\n"
         "from trl_multiadv import rewards\n"
         "print('started', file=sys.stderr)\n"
-        "print(rewards.math_accuracy()(completions=['$x+x$'], answer=['2x']))\n"
+        "print(rewards.math_accuracy()(completions=['$1+x$'], answer=['x+1']))\n"
         "print({'torch', 'trl', 'transformers', 'sympy'} & set(sys.modules))\n"
     )
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)

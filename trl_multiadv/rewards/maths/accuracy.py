@@ -13,7 +13,7 @@ from . import choices
 from .comparison import equal
 from .extraction import final_answer
 from .gold import gold_answer, is_plainly_readable
-from .notation import as_words
+from .notation import as_phrase, as_words
 from .structure import count_values
 
 _WORKER = Worker(f"{__package__}.symbolic")
@@ -56,7 +56,8 @@ class _Scorer:
             self.warn(f"math_accuracy cannot read the gold answer {str(cell)[:80]!r} in column {self.column!r}")
             return None
         text, count = text_of(completion), count_values(gold)
-        answer = final_answer(text, values=count) if count > 1 else final_answer(text, words=as_words(gold) is not None)
+        words = bool(as_words(gold) or as_phrase(gold))
+        answer = final_answer(text, values=count) if count > 1 and not words else final_answer(text, words=words)
         return float(self._equal(gold, answer, _question(prompt)))
 
     def _equal(self, gold: str, answer: str, question: str = "") -> bool:

@@ -7,9 +7,9 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from ..base import decoded
-from .comparison import Same
-from .extraction import LONGEST_ANSWER, final_answer
+from .extraction import HEDGE, LONGEST_ANSWER, final_answer
 from .notation import TEXT, as_number, normalise
+from .working import Same
 
 _LABELLED = re.compile(r"(?:\(([A-J])\)|([A-J])(?:[).:]|$)) ?(?![-+*/^=] |\([A-Z])(.*)", re.DOTALL)
 _LEAD = re.compile(r"(?i)^(?:(?:the |correct |final )*(?:option|choice|answer|letter)(?: is)?:? ?|选项?)")
@@ -20,9 +20,12 @@ _MENTION = re.compile(
     re.ASCII,
 )
 _DENIED = re.compile(
-    r"(?:\bnot|n['’]t|\bthan|\bexcept) (?:be )?(?:option |choice )?\(?[A-J]\b"
+    r"(?i:\b(?:not|never|than|except|but|besides|without|excluding|or|nor)|n['’]t|\\ne) "
+    r"(?:be |for )?(?:option |choice )?\(?[A-J]\b(?!\)? (?:is|fits|works)\b)"
     r"|\b[A-J]\)? (?:is not|isn['’]t|is wrong|is incorrect|cannot)"
-    r"|\b[A-J]\)?(?: \S+)? or \S*\d|\d or \(?[A-J]\b"
+    # A second guess, or a second letter in lower case.
+    rf"|\b[A-J]\)?(?: \S+?)?,? \(?{HEDGE}|\b[A-J]\)?(?: ?[,;/&] ?| and | )\(?[a-j]\)?(?:$|[,;/])"
+    r"|(?:^|[ (])[a-j]\)?(?: ?[,;/&] ?| and )\(?[A-J]\b"
 )
 
 

@@ -2,15 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
-from .notation import as_number, as_words, normalise, rounding_error
-from .restating import is_working, repeats
-from .structure import as_ratio, as_time, coordinates_of, is_condition, is_set, named, values_of
-
-Same = Callable[[str, str], bool]
+from .form import in_lowest_terms
+from .notation import as_number, as_phrase, as_words, normalise, rounding_error
+from .structure import as_ratio, as_time, coordinates_of, is_condition, is_set, named, split, values_of
+from .working import Same, is_in_the_form_asked, is_worked_out
 
 _IN_BASE = re.compile(r"(\d\w*?)_\{?(\d+)\}?")
 _HALF_DAY = 12 * 3600
@@ -28,14 +26,17 @@ class _Comparison:
     def lists(self, gold: str, answer: str) -> bool:
         if _squeezed(gold) == _squeezed(answer):
             return True
+        if (phrase := as_phrase(gold)) and phrase == as_phrase(answer):
+            return True
         (gold_name, gold_value), (name, value) = named(gold), named(answer)
         if any(map(is_set, (gold_value, value))) and (gold_name or name):
             return self.lists(gold_value, value)
         expected, given = values_of(gold), values_of(answer)
         if any(map(is_condition, (*expected, *given))):
-            if as_number(gold_value) is not None or repeats(self.question, gold, answer):
+            if as_number(gold_value) is not None:
                 return False
-            return self.symbolic(gold if is_condition(gold) else gold_value, answer if is_condition(answer) else value)
+            gold, answer = gold if is_condition(gold) else gold_value, answer if is_condition(answer) else value
+            return is_worked_out(gold, answer) and self.symbolic(gold, answer)
         names = [{named(part)[0] for part in side} - {""} for side in (expected, given)]
         if len(expected) == 1 < len(given) and (point := coordinates_of(gold_value)):
             # "x = 1, y = 2" and "1, 2" give the point (1, 2), but the set of 1 and 2 does not.
@@ -82,9 +83,24 @@ class _Comparison:
                 # The result follows the working, unless the whole is the equation that was to be solved.
                 is_given = re.search("[a-z]", first) and _squeezed(answer) in _squeezed(self.question)
                 return not is_given and self.values(expected, normalise(result))
-        if as_number(expected) is not None or repeats(self.question, gold, answer):
+        elif "=" not in answer:
+            # One side does not give an equation such as x + y = 0, unless the question asks for the other side.
+            left, _, result = gold.rpartition("=")
+            left = _squeezed(left.partition("=")[0])
+            is_name = len(split(left, "[-+]")) == 1 and not re.search(r"^-?\d|[A-Za-z)]\^\{?\d", left)
+            is_asked = re.search(re.escape(left) + r"(?![-+=^]|=\d)", _squeezed(self.question.replace("=?", "?")))
+            return bool(is_name or is_asked) and self.values(normalise(result), answer)
+        if as_number(expected) is not None:
             return False  # x = 3 is not given by 2x + 1 = 7, though math-verify would solve that.
-        return self.symbolic(gold, answer)
+        return self.finished(gold, answer, self.symbolic)
+
+    def finished(self, gold: str, answer: str, same: Same) -> bool:
+        """Whether the two are the `same`, and the answer is worked out as far as the gold is."""
+        return (
+            is_worked_out(gold, answer)
+            and same(gold, answer)
+            and is_in_the_form_asked(gold, answer, self.question, same)
+        )
 
     def values(self, gold: str, answer: str) -> bool:
         if _squeezed(gold) == _squeezed(answer):
@@ -92,10 +108,29 @@ class _Comparison:
         expected, given = coordinates_of(gold), coordinates_of(answer)
         if expected or given:
             if not (expected and given):  # A vector may be a column, and the whole line an interval.
-                return bool(re.search(r"\\(?:begin|mathbb|langle)", gold + answer)) and self.symbolic(gold, answer)
+                may_be_alike = re.search(r"\\(?:begin|mathbb|langle)", gold + answer)
+                return bool(may_be_alike) and self.finished(gold, answer, self.symbolic)
             # Only a pair can be an interval, whose brackets matter.
             alike = len(expected) > 2 or (gold[0], gold[-1]) == (answer[0], answer[-1])
             return alike and self.in_order(expected, given)
+        if as_phrase(gold):
+            return as_phrase(gold) == as_phrase(answer)
+        # math-verify reads a word as a product of letters, so "east" would equal "seat". Two letters may be a product.
+        if (word := as_words(gold)) and (word == as_words(answer) or (as_words(answer) and len(word) > 2)):
+            return word == as_words(answer)
+        if word in ("yes", "no"):
+            return False
+        # It also drops a base, which would make 52_8 equal to 52_9.
+        in_base, other = _IN_BASE.fullmatch(gold), _IN_BASE.fullmatch(answer)
+        if in_base or other:
+            return bool(in_base and (other.groups() == in_base.groups() if other else answer == in_base[1]))
+        if as_time(gold) or as_time(answer):
+            return _same_time(gold, answer) or (_may_be_ratios(gold, answer) and self.ratios(gold, answer))
+        if as_ratio(gold) or as_ratio(answer):
+            return self.ratios(gold, answer)
+        return self.finished(gold, answer, self.shares)
+
+    def shares(self, gold: str, answer: str) -> bool:
         if gold.endswith("%") == answer.endswith("%"):
             return self.scalars(gold.removesuffix("%").strip(), answer.removesuffix("%").strip())
         # A question may ask for a percentage or for a share, so 25% is both 25 and 0.25.
@@ -107,20 +142,7 @@ class _Comparison:
             return True
         if "%" in answer and "%" not in gold:
             return False
-        # math-verify reads a word as a product of letters, so "east" would equal "seat". Two letters may be a product.
-        if (word := as_words(gold)) and as_words(answer) and (len(word) > 2 or word == as_words(answer)):
-            return word == as_words(answer)
-        # It also drops a base, which would make 52_8 equal to 52_9.
-        in_base, other = _IN_BASE.fullmatch(gold), _IN_BASE.fullmatch(answer)
-        if in_base or other:
-            return bool(in_base and (other.groups() == in_base.groups() if other else answer == in_base[1]))
-        if as_time(gold) or as_time(answer):
-            return _same_time(gold, answer) or (_may_be_ratios(gold, answer) and self.ratios(gold, answer))
-        if as_ratio(gold) or as_ratio(answer):
-            return self.ratios(gold, answer)
         expected, given = as_number(gold), as_number(answer)
-        if (expected is not None and is_working(expected, answer)) or repeats(self.question, gold, answer):
-            return False
         if expected is None or given is None:
             return self.symbolic(gold, answer)
         tolerance = max(rounding_error(gold), rounding_error(answer))
@@ -129,14 +151,16 @@ class _Comparison:
         )
 
     def ratios(self, gold: str, answer: str) -> bool:
-        """3:4 is 6:8 and 3/4."""
+        """6:8 is 3:4 and 3/4."""
         expected, given = _terms(gold), _terms(answer)
+        if not is_worked_out(gold, answer) and not as_ratio(answer):
+            return False
         if not expected or not given:
             return self.symbolic(gold, answer)
         if len(expected) != len(given) or not (expected[-1] and given[-1]):
             return False
-        if given != expected and (not as_ratio(gold) or _squeezed(answer) in _squeezed(self.question)):
-            return False  # A division that is left undone, or the ratio that was to be simplified.
+        if given != expected and (not as_ratio(gold) or in_lowest_terms(expected) > in_lowest_terms(given)):
+            return False  # A division that is left undone, or a ratio that is still to be reduced.
         return [term / expected[-1] for term in expected] == [term / given[-1] for term in given]
 
 

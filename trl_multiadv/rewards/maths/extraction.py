@@ -45,6 +45,7 @@ _JOIN = (
 )
 _RUN = re.compile(rf"(?:{_TOKEN})(?:(?:{_JOIN}|[ ]?)(?:{_TOKEN}))*+", re.VERBOSE)
 _HAS_VALUE = re.compile(r"[\dπ∞½⅓⅔¼¾]|\\[A-Za-z]|\bpi\b")
+HEDGE = r"\b(?:or|maybe|perhaps|possibly|alternatively)\b"
 _REFUSED = "?"  # Stands for a value that the sentence denies, or offers as an alternative.
 
 
@@ -139,10 +140,16 @@ _BOLD = re.compile(r"(?<![\w)])\*\*(?=\S)([^*]+)\*\*")
 
 
 def _hedges(sentence: str) -> bool:
-    """Whether the sentence offers a second, different value after an "or"."""
-    before, _, after = sentence.partition(" or ")
-    first, second = _values(before), _values(after)
-    return bool(first and second) and as_number(normalise(first[-1])) != as_number(normalise(second[0]))
+    """Whether the sentence offers a second, different value after an "or" or a "maybe"."""
+    before, *after = re.split(HEDGE, sentence, maxsplit=1)
+    first, second = _values(before.rstrip("( ")), _values("".join(after))
+    if not first or not second:
+        return False
+    texts = [normalise(value) for value in (first[-1], second[0])]
+    one, other = (as_number(text.replace("%", "e-2")) for text in texts)
+    if before.endswith("(") and re.search(r"\.\d\d", texts[1]) and (one is None or one.denominator > 1):
+        return one is not None and other is not None and abs(one - other) * 200 > 1  # "1/3 (or 0.33)" rounds it.
+    return one != other
 
 
 def _emphasised(sentence: str) -> str:

@@ -6,10 +6,11 @@ from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 
-from .extraction import LONGEST_ANSWER, final_answer, has_box
-from .notation import TEXT, as_number, as_words, normalise
+from .extraction import LONGEST_ANSWER, MARKER, final_answer, has_box
+from .notation import TEXT, as_number, as_phrase, as_words, normalise
 from .structure import as_time, is_condition, values_of
 
+_MOST_WORDS = 3  # In a name or a date. A longer text can be put in too many ways to be compared.
 _NO_VALUE = {"", "nan", "none", "null", "n/a"}
 _PROSE = re.compile(r"(?<![\\A-Za-z])(?!(?:or|and) )[A-Za-z]{2,}[:,]? [\w$]|\n")
 _QUALIFIED = re.compile(r"\$[^$]+\$,? (?:where|for|with|if|when)\b")
@@ -40,9 +41,13 @@ def gold_answer(cell: object, listed: bool = False) -> str:
 def is_plainly_readable(gold: str) -> bool:
     """Whether the gold is an answer by its look. LaTeX that no parser knows can still be given letter for letter."""
     is_latex = re.search(r"\\[A-Za-z]|\w[_^]", gold) and gold.count("{") == gold.count("}")
-    return bool(is_latex or is_condition(gold)) or all(
-        as_number(value.removesuffix("%")) is not None or as_words(value) or as_time(value) for value in values_of(gold)
+    return bool(is_latex or is_condition(gold) or as_phrase(gold)) or all(
+        _is_number(value) or as_words(value) or as_time(value) for value in values_of(gold)
     )
+
+
+def _is_number(value: str) -> bool:
+    return as_number(value.removesuffix("%")) is not None
 
 
 def _one_answer(cell: object, listed: bool) -> str:
@@ -63,4 +68,12 @@ def _one_answer(cell: object, listed: bool) -> str:
         is_option = re.match(r"\(?[A-J]\)", text) and "\n" not in text
         if is_option or _QUALIFIED.match(text) or not _PROSE.search(re.sub(rf"{TEXT}\{{[^{{}}]*\}}", "", bare)):
             return bare
+        if "\n" not in text and not MARKER.search(text):
+            if all(map(_is_number, values_of(bare))):  # Each has a unit.
+                return bare
+            if phrase := as_phrase(bare):
+                words, numbers = len(re.findall(r"(?<!\S)[^\W\d]", text)), len(phrase[1])
+                is_sentence = text.endswith(".") and numbers and words > (1 if numbers == 1 else _MOST_WORDS)
+                if not is_sentence:
+                    return bare if words <= _MOST_WORDS else ""
     return final_answer(text.rpartition("####")[2])

@@ -6,6 +6,9 @@ from fractions import Fraction
 
 TEXT = r"\\(?:text|textrm|textnormal|mbox|mathrm)\s*"
 FUNCTIONS = "sqrt|arcsin|arccos|arctan|sin|cos|tan|cot|sec|csc|log|ln|exp|pi"
+GREEK = (
+    "(?:var)?(?:alpha|beta|gamma|delta|epsilon|zeta|eta|theta|kappa|lambda|mu|nu|xi|rho|sigma|tau|phi|chi|psi|omega)"
+)
 MULTIPLIERS = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12, "dozen": 12}
 
 _DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
@@ -53,13 +56,18 @@ _REWRITES = [
 ]
 # Words after a value are its unit, unless they change the value.
 _NOT_A_UNIT = re.compile(
-    rf"\b(?:or|and|not|plus|minus|times|over|squared|cubed|factorial|root|halves|thirds?|quarters? of|{FUNCTIONS})\b"
+    rf"\b(?:or|and|not|plus|minus|times(?= \w)|over|squared|cubed|factorial|root|quarters? of|{FUNCTIONS}"
+    r"|(?:half|halves|third|(?:four|fif|six|seven|eigh|nin|ten|twelf|\w+teen|\w+tie|hundred|thousand|\w+illion)th)s?"
+    r"(?= of| ?$)|january|february|march|april|may|june|july|august|september|october|november|december)\b"
     r"|^ ?[abcdknrtxyz] ?$",
     re.IGNORECASE,
 )
+# Brackets hold a unit, and not a factor, if they hold a word or the letter of a common unit.
+_UNIT_WORDS = r"(?=[^()]*[A-Za-z]{2}| ?[mgsLl] ?\))(?:[A-Za-z ./']|(?<=\w)-(?=[A-Za-z]{2}))+"
 _UNIT = re.compile(
     rf"(?:(?<=[\d}})])|(?<=pi)) ?"
-    rf"(?:{TEXT}\{{(?P<text>[A-Za-z ./]+)\}}| (?P<bare>[A-Za-z]{{2}}[A-Za-z ./]*)|(?:[ckm]m|kg|mph))"
+    rf"(?:{TEXT}\{{(?P<text>[A-Za-z ./'()-]+)\}}| (?P<bare>[A-Za-z]{{2}}(?:[A-Za-z ./']|(?<=\w)-(?=\w\w))*)"
+    rf"|(?<= )\((?P<bracketed>{_UNIT_WORDS})\)|(?:[ckm]m|kg|mph))"
     r"(?:\^\{[23]\})?$"
 )
 _DEGREES = re.compile(rf"(?<=[\d}}]) ?(?:\^ ?\{{? ?\\circ ?\}}?|°|\\degree)(?: ?(?:[CF]|{TEXT}\{{ ?[CF]\}}))?$")
@@ -73,7 +81,7 @@ _TIME = re.compile(
     rf"|{TEXT}\{{ ?(\d\d?(?::\d\d){{1,2}}) ?(?:([ap])\.? ?m\.?)? ?\}}",
     re.IGNORECASE,
 )
-_MIXED = re.compile(r"(-?)(\d+)(?: (\d+)/(\d+)| ?\\frac\{(\d+)\}\{(\d+)\})")
+MIXED = re.compile(r"(?<![\d.])(\d+)(?: (\d+)/(\d+)| ?\\frac\{(\d+)\}\{(\d+)\})")
 _THOUSANDS = re.compile(r"(?:\w ?= ?)?-?[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+)(?:\.\d+)?%?")
 
 
@@ -93,17 +101,25 @@ def normalise(answer: str, listed: bool = False) -> str:
     answer, factor = _without_unit(_DEGREES.sub("", answer))
     if _THOUSANDS.fullmatch(answer) and not listed:
         answer = re.sub("[, ]", "", answer)
-    if (mixed := _MIXED.fullmatch(answer)) and int(bottom := mixed[4] or mixed[6]):
-        answer = mixed[1] + str(int(mixed[2]) + Fraction(int(mixed[3] or mixed[5]), int(bottom)))
+    if MIXED.fullmatch(answer.removeprefix("-").removesuffix("%")):
+        answer = MIXED.sub(improper, answer)
     if factor == 1:
         return answer
     number = as_number(answer)
     return rf"({answer}) \cdot {factor}" if number is None else str(number * factor)
 
 
+def improper(mixed: re.Match[str]) -> str:
+    """A mixed number as one fraction. With a fraction of 1 or more it is no number, and stays as it is."""
+    whole, top, bottom = (int(digits) for digits in mixed.groups() if digits)
+    return rf"\frac{{{whole * bottom + top}}}{{{bottom}}}" if top < bottom else mixed[0]
+
+
 def _without_unit(answer: str) -> tuple[str, int]:
     """The value, and the factor that a word such as "million" stands for."""
-    if (unit := _UNIT.search(answer)) and not _NOT_A_UNIT.search(words := unit["text"] or unit["bare"] or ""):
+    unit = _UNIT.search(answer)
+    words = (unit["text"] or unit["bare"] or unit["bracketed"] or "").strip(" ()") if unit else ""
+    if unit and not _NOT_A_UNIT.search(words):
         factors = [MULTIPLIERS.get(word.removesuffix("s"), 1) for word in words.lower().split()]
     elif (unit := _CHINESE_UNIT.search(answer)) and (unit[1] or unit[2].strip("/")):
         if _NOT_A_CHINESE_UNIT.search(unit[2]):
@@ -127,6 +143,17 @@ def as_words(answer: str) -> str | None:
     r"""An answer such as `east`, `\text{no solution}` or `(C)`, in lower case."""
     found = re.fullmatch(rf"{TEXT}\{{ ?\(?([A-Za-z][A-Za-z' -]*?)\)? ?\}}|\(?([A-Za-z]{{2,}}|[A-Z])\)?", answer)
     return (found[1] or found[2]).lower() if found else None
+
+
+def as_phrase(answer: str) -> tuple[list[str], list[str]] | None:
+    """The words and the numbers of a name or a date, such as `Harbour 7` or `May 9th, 1987`, each in their order."""
+    plain = re.sub(rf"{TEXT}\{{([^{{}}]*)\}}", r" \1 ", answer).lower().replace("’", "'")
+    if not re.fullmatch(r"[\w\s.,:'-]+", plain) or re.search(r"_| - ", plain):
+        return None
+    plain = re.sub(r"(?<=\d)(?:st|nd|rd|th)\b|\b(?:the|of)\b|\.(?!\d)", "", plain)
+    words, numbers = re.findall(r"[^\W\d]+", plain), re.findall(r"-?\d+(?:\.\d+)?", plain)
+    is_phrase = len(words + numbers) > 1 and re.search(r"(?<!\S)(?!and\b)[^\W\d]{3}", plain)
+    return (words, numbers) if is_phrase else None
 
 
 def rounding_error(answer: str) -> Fraction:

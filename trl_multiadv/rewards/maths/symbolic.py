@@ -11,7 +11,7 @@ from math_verify import LatexExtractionConfig, LatexNormalizationConfig, parse, 
 from sympy.core.relational import Relational
 
 from . import comparison
-from .notation import rounding_error
+from .notation import GREEK, rounding_error
 from .structure import ALTERNATIVES, CONJUNCTIONS, is_bracketed, is_condition, split, without_set_builder
 
 logging.disable()
@@ -23,12 +23,9 @@ _LATEX = LatexExtractionConfig(
     )
 )
 
-_GREEK = (
-    "(?:var)?(?:alpha|beta|gamma|delta|epsilon|zeta|eta|theta|kappa|lambda|mu|nu|xi|rho|sigma|tau|phi|chi|psi|omega)"
-)
 _SYMBOL = re.compile(
     rf"\\(?:text\w*|math\w+|operatorname|begin|end)\{{[^{{}}]*\}}"
-    rf"|(?P<letter>\\(?i:{_GREEK}|hbar|ell)(?![A-Za-z])|[A-Za-z])"
+    rf"|(?P<letter>\\(?i:{GREEK}|hbar|ell)(?![A-Za-z])|[A-Za-z])"
     r"(?P<marks>(?: ?_ ?(?:\{(?:[^{}]|\{[^{}]*\})*\}|\\[A-Za-z]+|\w)|'|\^\{?\\prime\}?)*)|\\[A-Za-z]+"
 )
 
@@ -63,6 +60,11 @@ def _regions(gold: str, answer: str, cased: str) -> tuple[Any, Any] | None:
     if expected is None or len(names) > 1:
         return None
     given = _region(answer, cased, names)
+    pieces = expected.args if isinstance(expected, sympy.Union) else [expected]
+    apart = sum(len(piece) if isinstance(piece, sympy.FiniteSet) else 1 for piece in pieces)
+    written = [len(split(without_set_builder(side), ALTERNATIVES)) for side in (gold, answer)]
+    if written[1] > max(apart, written[0]):
+        given = None  # The union is still to be taken.
     return expected, given if len(names) < 2 else None
 
 

@@ -1,0 +1,58 @@
+"""An answer must be worked out as far as the gold is. The question put again has the gold's value too."""
+
+import re
+from collections.abc import Callable
+
+from .form import form_of
+from .notation import FUNCTIONS, normalise
+
+Same = Callable[[str, str], bool]
+
+_PROSE = re.compile(
+    rf"(?<![\\A-Za-z])(?!(?:{FUNCTIONS})\b)(?:(?<!begin\{{)(?<!end\{{)[A-Za-z]{{4,}}"
+    r"|(?<![-+*/^=\d({])(?<![-+*/=] )[A-Za-z]{2,3}(?![A-Za-z\d^_({)}]|[-*/]| ?[+=]| - ))"
+    r"|\$|\\[][()]|(?<!\\)[:;?\n]|[.,](?=\s|$)|[一-鿿，。：？]+"
+)
+_MOST_EXPRESSIONS = 6  # Each costs a comparison, within the answer's time limit.
+
+
+def is_worked_out(gold: str, answer: str) -> bool:
+    """Whether the answer leaves no more operations of any kind undone than the gold does."""
+    expected, given = form_of(gold), form_of(answer)
+    is_bare_number = expected.is_number and not expected.undone
+    return given.undone <= expected.undone and (given.is_number or not is_bare_number)
+
+
+def is_in_the_form_asked(gold: str, answer: str, question: str, same: Same) -> bool:
+    """A question that states the gold's value in another form asks for a form, so only the gold's will do."""
+    if form_of(gold).is_number:
+        # Any other question may name the number by chance, or among others to choose from.
+        stated = [part for part in _expressions(question, "=") if re.search(r"\d", part)]
+        is_copied = len(stated) == 1 and _notation(stated[0]) == _notation(answer) != _notation(gold)
+        return not (is_copied and form_of(stated[0]).is_number and same(stated[0], answer))
+    shape = form_of(gold).shape
+    if form_of(answer).shape == shape:
+        return True
+    rivals = [
+        part
+        for part in _expressions(question, "$" if "=" in gold else "=")
+        if ("=" in part) == ("=" in gold)
+        and _symbols(part) >= _symbols(gold)
+        and form_of(part).shape != shape
+        and re.search(r"[-+*/^\\\d]", part)
+        and is_worked_out(gold, part)
+    ]
+    return not any(same(gold, part) for part in rivals[-_MOST_EXPRESSIONS:])
+
+
+def _expressions(question: str, separator: str) -> list[str]:
+    parts = (normalise(part) for stretch in _PROSE.split(question) for part in stretch.split(separator))
+    return list(dict.fromkeys(filter(None, parts)))
+
+
+def _symbols(text: str) -> set[str]:
+    return set(re.findall("<[^<>]+>", form_of(text).shape))
+
+
+def _notation(number: str) -> list[bool]:
+    return [bool(re.search(mark, number)) for mark in (r"/|\\frac", "%", r"\^|\d[eE]", "overline")]
