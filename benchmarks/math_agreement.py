@@ -3,7 +3,8 @@
     python benchmarks/math_agreement.py DATA
 
 DATA holds gsm8k/model_solutions.jsonl (GSM8K's example model solutions, with its authors' labels), and a test.jsonl
-in each of math500, olympiadbench and aqua. A reward of `None` counts as a disagreement.
+in each of math500, olympiadbench and aqua. ASDiv is measured too if DATA has asdiv/ASDiv.xml. A reward of `None` counts
+as a disagreement.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import math_verify
 from rich.console import Console
@@ -101,6 +103,23 @@ def options(row: Row, right: bool) -> list[str]:
     return [boxed(style.format(option[0], option[2:])) for option in chosen for style in styles]
 
 
+def asdiv(path: Path) -> dict[str, Suite]:
+    """Each answer without its unit, and the sum that leads to it, which is right in value but not carried out."""
+    answers, sums = [], []
+    for problem in ElementTree.parse(path).iter("Problem"):
+        body, question, answer, formula = (
+            problem.findtext(tag, "") for tag in ("Body", "Question", "Answer", "Formula")
+        )
+        row = {"question": f"{body} {question}", "answer": answer}
+        answers.append((boxed(re.sub(r" +\([^)]*\)", "", answer)), row))
+        if undone := re.fullmatch(r"([(\d.]+[-+*/][-+*/()\d.]+)=[\d.]+", formula):
+            sums.append((boxed(undone[1]), row))
+    return {
+        "ASDiv own answer": Suite("answer", answers, [True] * len(answers)),
+        "ASDiv undone sum": Suite("answer", sums, [False] * len(sums)),
+    }
+
+
 def suites(data: Path) -> dict[str, Suite]:
     def suite(column: str, label: bool, cases: list[tuple[str, Row]]) -> Suite:
         return Suite(column, cases, [label] * len(cases))
@@ -134,7 +153,7 @@ def suites(data: Path) -> dict[str, Suite]:
         ),
         "AQuA right option": suite("correct", True, [(text, row) for row in aqua for text in options(row, True)]),
         "AQuA wrong options": suite("correct", False, [(text, row) for row in aqua for text in options(row, False)]),
-    }
+    } | (asdiv(path) if (path := data / "asdiv" / "ASDiv.xml").exists() else {})
 
 
 def agreement(checker: Checker, suite: Suite) -> float:

@@ -36,7 +36,7 @@ class _Comparison:
             if as_number(gold_value) is not None:
                 return False
             gold, answer = gold if is_condition(gold) else gold_value, answer if is_condition(answer) else value
-            return is_worked_out(gold, answer) and self.symbolic(gold, answer)
+            return self.finished(gold, answer, self.symbolic)
         names = [{named(part)[0] for part in side} - {""} for side in (expected, given)]
         if len(expected) == 1 < len(given) and (point := coordinates_of(gold_value)):
             # "x = 1, y = 2" and "1, 2" give the point (1, 2), but the set of 1 and 2 does not.
@@ -156,7 +156,7 @@ class _Comparison:
         if not is_worked_out(gold, answer) and not as_ratio(answer):
             return False
         if not expected or not given:
-            return self.symbolic(gold, answer)
+            return not (expected and ":" in answer) and self.symbolic(gold, answer)
         if len(expected) != len(given) or not (expected[-1] and given[-1]):
             return False
         if given != expected and (not as_ratio(gold) or in_lowest_terms(expected) > in_lowest_terms(given)):

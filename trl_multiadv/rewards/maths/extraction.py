@@ -133,7 +133,7 @@ def _stated(text: str, words: bool) -> str:
 
 
 def _sentences(text: str) -> list[str]:
-    return re.split(r"\s*\n\s*|(?<=[.!?]) (?=[A-Z])|。(?=.)", text)
+    return re.split(r"\s*\n\s*|(?<=[.!?])(?<![MD]r\.)(?<!Mrs\.)(?<!Ms\.) (?=[A-Z])|。(?=.)", text)
 
 
 _BOLD = re.compile(r"(?<![\w)])\*\*(?=\S)([^*]+)\*\*")

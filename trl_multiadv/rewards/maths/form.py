@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from .notation import GREEK, MIXED, TEXT, improper
+from .structure import ALTERNATIVES, CONJUNCTIONS
 
 _TOKEN = re.compile(
     r"(?:(?P<mantissa>\d*\.?\d+) ?(?:\\times|\\cdot|\*) ?)?10 ?\^ ?\{ ?(?P<exponent>[-+]?\d{1,3}) ?\}"
@@ -16,12 +17,13 @@ _TOKEN = re.compile(
 )
 _SYMBOL = re.compile(rf"[^\W\d_]|\\(?i:{GREEK}|pi|hbar|ell|infty|emptyset|circ|[lc]?dots|text.*|math.*|mbox.*)")
 _VARIABLE = re.compile(r"<(?!(?:e|i|\\pi|\\circ)>)")
-_SEPARATOR = re.compile(r"[,;:&=<>|]|\\(?:\\|le|ge|ne|in|mid|vert|cup|setminus|backslash|lor|land|vee|wedge|approx)")
+_SEPARATOR = re.compile(r"[,:&=<>|]|\\(?:\\|le|ge|ne|in|mid|vert|setminus|backslash|approx)")
 _OPENING = re.compile(r"[(\[{]|\\(?:\{|langle|lfloor|lceil|lvert|begin.*)")
 _CLOSING = re.compile(r"[)\]}]|\\(?:\}|rangle|rfloor|rceil|rvert|end.*)|")
 _SIGNS = ("+", "-", r"\pm", r"\mp")
 _TIMES = ("*", r"\cdot", r"\times", r"\ast")
 _OVER = ("/", r"\over", r"\div")
+_LONGEST_REPEATED = 40  # (x + 1)^2 is read as (x + 1)(x + 1). Without a limit, nested powers would fill the memory.
 # These cannot be carried out on a variable. Those of one family stand for each other.
 _FAMILIES = {
     "trigonometry": r"\\(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?",
@@ -35,7 +37,8 @@ _FAMILIES = {
 class Form(NamedTuple):
     shape: str  # The same for two expressions that differ only in order, signs, and the notation of their numbers.
     undone: Counter[str]  # How many operations of each kind are still to be carried out.
-    is_number: bool
+    symbols: frozenset[str] = frozenset()
+    is_number: bool = False
 
 
 class _Factor(NamedTuple):
@@ -57,16 +60,18 @@ _Sum = tuple[_Term, ...]
 @lru_cache(maxsize=1024)
 def form_of(text: str) -> Form:
     text = re.sub(r"\|([^|]+)\|", r"\\lvert \1\\rvert ", MIXED.sub(improper, text.removesuffix("%")))
+    text = re.sub(rf"{ALTERNATIVES}|{CONJUNCTIONS}", ",", re.sub(r"(?<=\\begin\{array\}) ?\{[^{}]*\}", "", text))
     reader = _Reader(re.sub(r"\\operatorname ?\{(\w+)\}", r"\\\1 ", text))
     parts = []
     try:
         while reader.tokens:
             parts += reader.parts()
-    except RecursionError:
-        return Form(text, Counter(["brackets"]), is_number=False)
-    shapes = sorted(_text(part).replace("-", "") for part in parts)
+        shapes = sorted(_text(tuple(map(_outline, part))).replace("-", "") for part in parts)
+    except (RecursionError, ValueError):  # Python's limits on depth, and on the digits of a number.
+        return Form(text, Counter(["too much to read"]))
+    symbols = frozenset(re.findall("<[^<>]+>", "".join(map(_text, parts))))
     is_number = len(parts) == 1 and len(parts[0]) == 1 and not _letters(parts[0][0])
-    return Form(",".join(shapes), Counter(kind for kind, _ in reader.undone), is_number)
+    return Form(",".join(shapes), Counter(kind for kind, _ in reader.undone), symbols, is_number)
 
 
 class _Reader:
@@ -131,12 +136,14 @@ class _Reader:
         return base
 
     def raised(self, base: _Sum, exponent: _Sum) -> _Sum:
-        name, power, term = _text(base), _text(exponent), _as_term(base)
-        if not _VARIABLE.search(name + power) and not re.search(r"<(?:e|\\pi)>|\\", name):
+        term = _as_term(base)
+        name, power = _text((term,)), _text(exponent)
+        has_root_of_number = "/" in power and _letters(term) != term.factors
+        if has_root_of_number or not (_VARIABLE.search(name + power) or re.search(r"<e>|\\", name)):
             self.undone.add(("root" if "/" in power else "power", (name, power)))
         if len(base) > 1 and power.startswith("-"):
             self.undone.add(("division by a sum", None))
-        if len(base) > 1 and re.fullmatch("[2-9]", power):
+        if len(base) > 1 and re.fullmatch("[2-9]", power) and len(name) <= _LONGEST_REPEATED:
             return (_Term(term.factors * int(power)),)
         return (_Term((_Factor(name, power),)),)
 
@@ -206,7 +213,7 @@ def _left_in(factors: list[_Factor]) -> set[tuple[str, object]]:
     sums = [factor for factor in others if factor.terms]
     if len([factor for factor in sums if not _VARIABLE.search(factor.base)]) > 1:
         undone.add(("product", tuple(sums)))
-    if any(factor.below for factor in sums):
+    if any(factor.below and factor.base.startswith("(") for factor in others):
         undone.add(("division by a sum", None))
     if len([factor for factor in others if factor.base.startswith("[")]) > 1:
         undone.add(("product", "matrices"))
@@ -234,6 +241,13 @@ def _letters(term: _Term) -> tuple[_Factor, ...]:
     return tuple(factor for factor in term.factors if factor.number is None)
 
 
+def _outline(term: _Term) -> _Term:
+    """A denominator that holds a sum is as finished factored as expanded, so only its presence counts."""
+    if not any(factor.below and factor.terms for factor in term.factors):
+        return term
+    return _Term((*(factor for factor in term.factors if not factor.below), _Factor("sum", below=True)))
+
+
 def _spread(terms: _Sum) -> list[_Term]:
     """The terms, with those of `2(x + 1)` among them. All matrices and vectors count as alike."""
     spread = []
@@ -255,7 +269,9 @@ def _text(terms: _Sum) -> str:
         return join.join(sorted(texts, key=lambda text: text.replace("-", "")))
 
     def spelt(term: _Term) -> str:
-        number = math.prod(f.number ** (-1 if f.below and f.number else 1) for f in term.factors if f.number is not None)
+        number = math.prod(
+            f.number ** (-1 if f.below and f.number else 1) for f in term.factors if f.number is not None
+        )
         names = ["÷" * f.below + f.base + (f"^({f.power})" if f.power else "") for f in _letters(term)]
         return "-" * term.negative + in_order(names + [str(number)] * (number != 1 or not names), "·")
 

@@ -49,6 +49,7 @@ _REWRITES = [
         ("√", r"\\sqrt"),
         (r"\\sqrt\s*\(([^()]*)\)", r"\\sqrt{\1}"),
         (r"\*\*", "^"),
+        (rf"^(\d+)\^?\{{?(?:{TEXT}\{{)?(?:(?<=1)st|(?<=2)nd|(?<=3)rd|th)\}}*$", r"\1"),
         (r"\^(-?\d+)", r"^{\1}"),
         (r"(?<=[A-Za-z])(\^\{[^{}]*\})(_(?:\w|\{[^{}]*\}))", r"\2\1"),
         (r"\s+", " "),
@@ -141,7 +142,7 @@ def as_number(answer: str) -> Fraction | None:
 
 def as_words(answer: str) -> str | None:
     r"""An answer such as `east`, `\text{no solution}` or `(C)`, in lower case."""
-    found = re.fullmatch(rf"{TEXT}\{{ ?\(?([A-Za-z][A-Za-z' -]*?)\)? ?\}}|\(?([A-Za-z]{{2,}}|[A-Z])\)?", answer)
+    found = re.fullmatch(rf"{TEXT}\{{ ?\(?([A-Za-z][A-Za-z' -]*?)[).]? ?\}}|\(?([A-Za-z]{{2,}}|[A-Z])\)?", answer)
     return (found[1] or found[2]).lower() if found else None
 
 
@@ -152,7 +153,7 @@ def as_phrase(answer: str) -> tuple[list[str], list[str]] | None:
         return None
     plain = re.sub(r"(?<=\d)(?:st|nd|rd|th)\b|\b(?:the|of)\b|\.(?!\d)", "", plain)
     words, numbers = re.findall(r"[^\W\d]+", plain), re.findall(r"-?\d+(?:\.\d+)?", plain)
-    is_phrase = len(words + numbers) > 1 and re.search(r"(?<!\S)(?!and\b)[^\W\d]{3}", plain)
+    is_phrase = len(words + numbers) > 1 and re.search(r"(?<!\S)(?!and\b)[^\W\d]{3,}(?![\w-])", plain)
     return (words, numbers) if is_phrase else None
 
 

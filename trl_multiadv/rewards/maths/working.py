@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from .form import form_of
 from .notation import FUNCTIONS, normalise
+from .structure import is_condition
 
 Same = Callable[[str, str], bool]
 
@@ -33,11 +34,18 @@ def is_in_the_form_asked(gold: str, answer: str, question: str, same: Same) -> b
     shape = form_of(gold).shape
     if form_of(answer).shape == shape:
         return True
+    if is_condition(gold) or is_condition(answer):  # A range has many forms, and only the question's own is refused.
+        stated = [re.sub(r"\s", "", part) for part in _expressions(question, "$")]
+        return re.sub(r"\s", "", answer) not in stated
+    stated = _expressions(question, "$" if "=" in gold else "=")
+    bracketed = {f"({form_of(part).shape})" for part in stated}
+    if sum(part in form_of(answer).shape and part not in shape for part in bracketed) > 1:
+        return False  # The question's expressions are only set side by side.
     rivals = [
         part
-        for part in _expressions(question, "$" if "=" in gold else "=")
+        for part in stated
         if ("=" in part) == ("=" in gold)
-        and _symbols(part) >= _symbols(gold)
+        and form_of(part).symbols >= form_of(gold).symbols
         and form_of(part).shape != shape
         and re.search(r"[-+*/^\\\d]", part)
         and is_worked_out(gold, part)
@@ -48,10 +56,6 @@ def is_in_the_form_asked(gold: str, answer: str, question: str, same: Same) -> b
 def _expressions(question: str, separator: str) -> list[str]:
     parts = (normalise(part) for stretch in _PROSE.split(question) for part in stretch.split(separator))
     return list(dict.fromkeys(filter(None, parts)))
-
-
-def _symbols(text: str) -> set[str]:
-    return set(re.findall("<[^<>]+>", form_of(text).shape))
 
 
 def _notation(number: str) -> list[bool]:
