@@ -104,6 +104,7 @@ def test_no_list_of_guesses_is_paid_for_two_golds(seed):
         ("", "xyz-1", ["-1+xyz"], []),
         ("", r"(0, 1) \cup (2, 3)", [r"0 < x < 1 \text{ or } 2 < x < 3"], []),
         ("", r"\begin{pmatrix}1&2\end{pmatrix}", [r"\left[\begin{array}{cc}1&2\end{array}\right]"], []),
+        (r"Combine $\ln x + 1$.", r"\ln(ex)", [r"\ln(xe)"], [r"1 + \ln x"]),
         ("Factor xy + x.", "x(y+1)", ["(1+y)x"], ["x+yx"]),
         ("Solve 2x + y = 1 for y.", "y = 1 - 2x", ["y = -2x + 1"], ["y + 2x = 1"]),
         ("Write 25% as a decimal.", "0.25", [".25"], [r"25\%"]),

@@ -37,7 +37,7 @@ _FAMILIES = {
 class Form(NamedTuple):
     shape: str  # The same for two expressions that differ only in order, signs, and the notation of their numbers.
     undone: Counter[str]  # How many operations of each kind are still to be carried out.
-    symbols: frozenset[str] = frozenset()
+    variables: frozenset[str] = frozenset()
     is_number: bool = False
 
 
@@ -69,9 +69,9 @@ def form_of(text: str) -> Form:
         shapes = sorted(_text(tuple(map(_outline, part))).replace("-", "") for part in parts)
     except (RecursionError, ValueError):  # Python's limits on depth, and on the digits of a number.
         return Form(text, Counter(["too much to read"]))
-    symbols = frozenset(re.findall("<[^<>]+>", "".join(map(_text, parts))))
+    variables = frozenset(re.findall(f"{_VARIABLE.pattern}[^<>]+>", "".join(map(_text, parts))))
     is_number = len(parts) == 1 and len(parts[0]) == 1 and not _letters(parts[0][0])
-    return Form(",".join(shapes), Counter(kind for kind, _ in reader.undone), symbols, is_number)
+    return Form(",".join(shapes), Counter(kind for kind, _ in reader.undone), variables, is_number)
 
 
 class _Reader:

@@ -45,7 +45,7 @@ def is_in_the_form_asked(gold: str, answer: str, question: str, same: Same) -> b
         part
         for part in stated
         if ("=" in part) == ("=" in gold)
-        and form_of(part).symbols >= form_of(gold).symbols
+        and form_of(part).variables >= form_of(gold).variables
         and form_of(part).shape != shape
         and re.search(r"[-+*/^\\\d]", part)
         and is_worked_out(gold, part)
