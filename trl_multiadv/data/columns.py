@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trl_multiadv.data.delimited import name_key
+from trl_multiadv.data.files import parse_nested
 from trl_multiadv.data.table import Table, unify
 from trl_multiadv.data.tools import TOOLS_COLUMN
 from trl_multiadv.names import suggest
@@ -81,11 +82,12 @@ def _find(table: Table, column: str) -> str | None:
 
 
 def _nested_values(table: Table, path: str) -> list[Any] | None:
-    """The values at a dotted path, or None if no row has one."""
+    """The values at a dotted path, or None if no row has one. An object on the way may be stored as text."""
     first, *keys = path.split(".")
     if not keys or not (column := _find(table, first)):
         return None
     values = table.values(column)
     for key in keys:
-        values = [value.get(key) if isinstance(value, dict) else None for value in values]
+        holders = (parse_nested(value) if isinstance(value, str) else value for value in values)
+        values = [holder.get(key) if isinstance(holder, dict) else None for holder in holders]
     return unify(values, keep_spelling=True) if any(value is not None for value in values) else None
