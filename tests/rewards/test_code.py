@@ -91,7 +91,7 @@ def test_the_program_is_the_last_block_that_defines_something():
     [
         ("def f(x): x.sort()", "a = [2, 1]\nf(a)\nassert a == [1, 2]"),
         ("def f(x): return x", "v = {(1, 'é'): [{2.5}, b'x', None, 1j, 7**6000]}\nassert f(v) == v"),
-        ("def f(x): return tuple(x)", "assert f([1]) != [1]"),
+        ("def f(x): return tuple(x)", "assert f([1]) == (1,) and f([1]) != [1]"),
         ("def f(g, x): return g(x)", "assert f(lambda v: v + 1, x=1) == 2"),
         ("def f(n): yield from range(n)", "assert list(f(3)) == [0, 1, 2]"),
         ("def f(): return 0.1 + 0.2", "assert math.isclose(f(), 0.3)"),
@@ -192,8 +192,9 @@ def test_threads_are_limited(isolation):
     program = (
         "import threading as t, time\nt.stack_size(1 << 16)\n"
         "def f(n):\n    for _ in range(n): t.Thread(target=time.sleep, args=[1]).start()\n    time.sleep(0.3)"
+        "\n    return n"
     )
-    tests = ["assert f(4) is None", "assert f(80) is None"]
+    tests = ["assert f(4) == 4", "assert f(80) == 80"]
     assert grade(program, tests, isolation=isolation, memory_mb=16384, timeout=10) == (0.5, 0)
 
 

@@ -146,6 +146,7 @@ def test_each_test_function_is_one_test_and_a_wrong_result_is_not_a_bug():
         ("from no_such_package import close\nassert close(add(1, 2), 3)", "not installed"),
         (FUNCTIONAL, "func_name"),
         ({"input": ["1\n", "2\n"], "output": ["1\n"]}, "one length"),
+        ("{'fn_name': 'add', 'inputs': [[{(1, 2): 3}]], 'outputs': [3]}", "not JSON"),
         (packed("[]")[:-4], "cut short"),
         ("[" * 100_000, "nested"),
     ],
@@ -205,7 +206,7 @@ def test_the_usual_imports_neither_hide_built_ins_nor_solve_the_task():
     [
         ([[1], [2]], [[1], [1, 2]], "tuple(range(1, x + 1))", "1"),
         ([[{"1": 2}]], [{"2": [1]}], "{x[1]: (1,)}", "{2: [2]}"),
-        ([[1]], [None], "None", "0"),
+        ([[0], [1]], [None, 1], "x or None", "x * 2"),
         ([[10**9]], [1000000001.0], "x + 1", "x + 0.0"),
     ],
 )

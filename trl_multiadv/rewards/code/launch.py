@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from .problem import Case, Problem
 from .sandbox.job import Job
-from .sandbox.verdicts import FAILED, PASSED, READY, SKIPPED
+from .sandbox.verdicts import ERROR, PASSED, READY, TIMEOUT
 
 _SANDBOX = Path(__file__).resolve().with_name("sandbox")
 _SYSTEM_PATHS = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternatives", "/nix/store")
@@ -34,11 +34,6 @@ class Limits(NamedTuple):
     seconds: float
     memory: int
     bubblewrap: bool
-
-
-class Outcome(NamedTuple):
-    passed: float
-    bug_free: bool
 
 
 def choose_isolation(isolation: str) -> bool:
@@ -66,27 +61,25 @@ def _problem(bubblewrap: bool) -> str:
         return "bwrap is not installed"
     trial = Problem((Case.of("script", sources=["assert one == 1"], module="solution"),))
     try:
-        outcome = run("one = 1", trial, Limits(_START_SECONDS, 1 << 30, bubblewrap))
+        verdicts = run("one = 1", trial, Limits(_START_SECONDS, 1 << 30, bubblewrap))
     except (OSError, RuntimeError) as error:
         return str(error)
-    return "" if outcome.passed else "a correct program failed its test"
+    return "" if verdicts[0] == PASSED else "a correct program failed its test"
 
 
-def run(program: str, problem: Problem, limits: Limits) -> Outcome:
+def run(program: str, problem: Problem, limits: Limits) -> bytes:
+    """One verdict for each test."""
     if not program.strip():
-        return Outcome(0.0, False)
+        return bytes([ERROR] * len(problem.cases))
     with _scratch() as folder:
-        verdicts = _supervise(program, problem, limits, folder)
-    passed, counted = verdicts.count(PASSED), max(len(problem.cases) - verdicts.count(SKIPPED), 1)
-    return Outcome(passed / counted, passed + verdicts.count(FAILED) == counted)
+        return _supervise(program, problem, limits, folder).ljust(len(problem.cases), bytes([TIMEOUT]))
 
 
 def _supervise(program: str, problem: Problem, limits: Limits, folder: str) -> bytes:
     parts = [(case.kind, case.stdin.encode(errors="replace"), case.secret.encode()) for case in problem.cases]
     tests = [(kind, len(stdin), len(secret)) for kind, stdin, secret in parts]
-    job = json.dumps(
-        Job(program, problem.given, problem.header, problem.usual_imports, tests, limits.seconds, limits.memory)
-    ).encode()
+    setting = problem.given, problem.header, problem.usual_imports, problem.runner
+    job = json.dumps(Job(program, *setting, tests, limits.seconds, limits.memory)).encode()
     python = [sys.executable, "-sPB", "-X", "utf8", "-X", "int_max_str_digits=0"]
     command = [*python, "-c", _START, str(_SANDBOX.parent), str(len(job))]
     # Unlike a pipe, a socket cannot be opened again through /proc.

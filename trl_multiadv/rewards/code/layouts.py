@@ -1,5 +1,6 @@
 """Recognise the layout of a row's tests, from the cell's shape and the names of the columns beside it."""
 
+import ast
 import base64
 import contextlib
 import json
@@ -7,12 +8,14 @@ import pickletools
 import re
 import sys
 import threading
+import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..base import decoded
 from .problem import Case, Problem
 from .python_tests import read_python_tests, split_asserts
+from .sandbox.job import Runner
 from .starter import read_starter
 
 Row = Mapping[str, object]
@@ -24,6 +27,7 @@ _KEYS = (("input", "output"), ("stdin", "stdout"), ("input", "expected_output"))
 _PACKED = re.compile(r"e[AFJN][A-Za-z0-9+/]{10,}+={0,2}")  # How a zlib stream begins, in base64.
 _LARGEST_UNPACKED = 512 << 20
 _REAL_NUMBER = re.compile(r"(?<!\S)-?\d++\.\d++(?!\S)")
+_ASKED = re.compile(r"(?:def|class|function) (?:named |called )?[`'\"]?(\w+)")
 _DIGITS_LOCK = threading.Lock()
 
 
@@ -42,12 +46,13 @@ def long_integers() -> Iterator[None]:
 def read_problem(row: Row, cell: object) -> Problem:
     """`row` holds those of the `COMPANIONS` that the dataset has."""
     try:
-        return _problem(row, _tests(cell))
+        return _problem(row, _opened(cell))
     except (RecursionError, MemoryError):  # Python's parser reports deep nesting as either.
         raise ValueError("it is nested too deeply") from None
 
 
-def _problem(row: Row, tests: Sequence[object]) -> Problem:
+def _problem(row: Row, cell: object) -> Problem:
+    tests = _tests(cell)
     entry = re.sub(r"^Solution(\(\))?\.", "", _text(row.get("entry_point")).strip())
     starter_code = _text(row.get("starter_code"))
     setup = _text(row.get("test_imports")) + "\n" + _text(row.get("test_setup_code"))
@@ -57,25 +62,50 @@ def _problem(row: Row, tests: Sequence[object]) -> Problem:
     functions = {name for name, _ in calls if name}
 
     starter = read_starter(row.get("prompts"), starter_code, entry)
-    python = read_python_tests(scripts, setup, starter.helpers, entry) if scripts else Problem(())
+    asked = set(_ASKED.findall(f"{row.get('prompts')} {starter_code}"))
+    python = read_python_tests(scripts, setup, starter.helpers, entry, asked) if scripts else Problem(())
     # Both are properties of the task, which a single test cannot show.
     wrapped = all(isinstance(example["output"], list) and len(example["output"]) == 1 for example in examples)
     real = any(_REAL_NUMBER.search(_lines(example["output"])) for name, example in calls if not name)
     cases = [_call(name, example, wrapped) if name else _run(example, real) for name, example in calls]
+    runner = _runner(cell, examples)
     return Problem(
         (*python.cases, *cases),
         names=python.names | functions | ({"Solution"} if functions or (scripts and entry) else set()),
         given=f"{starter.given}\n{python.given}",
         header=starter.header if scripts else "",
-        usual_imports=bool(functions or starter_code.strip() or "Solution" in python.names),
+        usual_imports=bool(
+            functions or starter_code.strip() or "Solution" in python.names or runner == "LiveCodeBench"
+        ),
+        runner=runner,
     )
+
+
+def _runner(cell: object, examples: Sequence[Row]) -> Runner:
+    if any(example.get("testtype") == "stdin" for example in examples):
+        return "LiveCodeBench"
+    in_two_lists = isinstance(cell, Mapping) and all(isinstance(cell.get(key), list) for key in ("input", "output"))
+    return "CodeContests" if in_two_lists else "plain"
+
+
+def _opened(cell: object) -> object:
+    """What a cell of text holds."""
+    if not isinstance(cell, str):
+        return cell
+    text = _unpack(cell.strip()) if _PACKED.fullmatch(cell.strip()) else cell
+    if not text.lstrip().startswith(("[", "{")):
+        return split_asserts(text)
+    try:
+        return decoded(text)
+    except ValueError:
+        # KodCode writes its pairs as Python does. What JSON cannot hold, such as a set, cannot reach the checker.
+        with contextlib.suppress(SyntaxError, TypeError, ValueError), warnings.catch_warnings(action="ignore"):
+            return json.loads(json.dumps(ast.literal_eval(text.strip())))
+        raise
 
 
 def _tests(cell: object) -> Sequence[object]:
     """The cell as a list of Python sources and of examples."""
-    if isinstance(cell, str):
-        text = _unpack(cell.strip()) if _PACKED.fullmatch(cell.strip()) else cell
-        cell = decoded(text) if text.lstrip().startswith(("[", "{")) else split_asserts(text)
     if isinstance(cell, list | tuple):
         return cell
     if not isinstance(cell, Mapping):
@@ -83,7 +113,8 @@ def _tests(cell: object) -> Sequence[object]:
     if "inputs" in cell:
         inputs, outputs = cell["inputs"], cell.get("outputs")
     else:
-        inputs, outputs = cell.get("input"), cell.get("output")
+        keys = next((pair for pair in _KEYS[:2] if cell.get(pair[0]) is not None), _KEYS[0])
+        inputs, outputs = map(cell.get, keys)
         if not isinstance(inputs, list) or not isinstance(outputs, list):
             return [cell]
         if len(inputs) != len(outputs) and not any("\n" in str(item) for item in inputs + outputs):

@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from .sandbox.job import Kind
+from .sandbox.job import Kind, Runner
 
 
 class Case(NamedTuple):
@@ -26,6 +26,7 @@ class Problem(NamedTuple):
         given: Code that runs before the program.
         header: The start of a function, for a program that is only its body.
         usual_imports: Whether `List`, `Counter`, `math` and the like need no import, as on LeetCode.
+        runner: Whose rules a program that reads standard input is held to.
     """
 
     cases: tuple[Case, ...]
@@ -33,3 +34,4 @@ class Problem(NamedTuple):
     given: str = ""
     header: str = ""
     usual_imports: bool = False
+    runner: Runner = "plain"

@@ -16,6 +16,7 @@ from importlib.util import find_spec
 
 from .problem import Case, Problem
 from .sandbox.job import CANDIDATE, REAL_MODULES, Kind
+from .standard_names import standard_imports
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
@@ -41,8 +42,11 @@ def split_asserts(source: str) -> list[str]:
     return list(map(ast.unparse, statements)) if only_asserts else [source]
 
 
-def read_python_tests(sources: Sequence[str], setup: str, helpers: str, entry: str) -> Problem:
-    """`helpers` and `setup` run in each test's own process: a solution must not supply what it is checked with."""
+def read_python_tests(sources: Sequence[str], setup: str, helpers: str, entry: str, asked: set[str]) -> Problem:
+    """`helpers` and `setup` run in each test's own process: a solution must not supply what it is checked with.
+
+    `asked` are the functions and classes that the prompt names.
+    """
     files = [_statements(source) for source in sources]
     prepared = _statements(setup)
     statements = [*prepared, *(statement for file in files for statement in file)]
@@ -55,11 +59,20 @@ def read_python_tests(sources: Sequence[str], setup: str, helpers: str, entry: s
     module = _module_under_test(nodes, names)
     if missing := _missing(_imported(statements) - {module}):
         raise ValueError(f"the tests import {missing[0]!r}, which is not installed")
+    aliases = {module} | {
+        node.asname or module for node in nodes if isinstance(node, ast.alias) and node.name == module
+    }
+    asked = (asked & names) | aliases | {entry}
     for node in nodes:
         if isinstance(node, ast.ImportFrom) and node.module == module:
             names |= {alias.name for alias in node.names} - {"*"}
-        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == module:
+            asked |= {alias.asname or alias.name for alias in node.names}
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in aliases:
             names.add(node.attr)
+    standard = standard_imports(statements, names & undefined, asked)
+    if names - standard.keys():  # Tests of nothing but the standard library would test no program.
+        names -= standard.keys()
+        before[:0] = standard.values()
     # Tests that use nothing but one built-in, as in `assert sum(10, 15) == 6`, mean the solution's.
     if not names and len(shadowed := (_called(nodes) & undefined) - _LOOKING) == 1:
         names = shadowed

@@ -10,10 +10,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from ...validation import Seconds, Text, Whole, checked
-from ..base import Column, Reward, Scores, make_reward
+from ..base import Column, Reward, Scores, WarnOnce, make_reward
 from ..once_per_batch import Memo
 from ..text import text_of
-from .launch import Limits, Outcome, choose_isolation, run
+from .grading import Outcome, idle_verdicts, needs_work, outcome
+from .launch import Limits, choose_isolation, run
 from .layouts import COMPANIONS, long_integers, read_problem
 from .problem import Problem
 from .program import program_of
@@ -26,11 +27,13 @@ Isolation = Literal["auto", "bubblewrap", "process"]
 def code_tests(
     tests_column: Text = "tests", *, timeout: Seconds = 3.0, memory_mb: Megabytes = 1024, isolation: Isolation = "auto"
 ) -> Reward:
-    """The share of a row's tests that the completion's fenced Python block passes; `None` for a row with no tests.
+    """The share of a row's tests that the completion's fenced Python block passes.
+
+    A row with no tests, or whose tests a program that does nothing passes, gives `None`.
 
     Args:
         tests_column: Assert statements, `{"input", "output"}` cases, a pytest or unittest file, or tests as HumanEval,
-            MBPP, APPS, CodeContests or LiveCodeBench lays them out.
+            MBPP, APPS, CodeContests, LiveCodeBench or KodCode lays them out.
         timeout: Seconds for each test. After a program's third timeout, its remaining tests count as failed.
         memory_mb: The program's address space, in MiB.
         isolation: `"bubblewrap"`, `"process"` (the program can reach your files), or `"auto"` for the first that works.
@@ -61,22 +64,38 @@ def _score(field: str, column: str, limits: Limits, /, **batch: Any) -> Scores:
 
 @cache
 def _execution(column: str, limits: Limits) -> Memo:
-    return Memo(partial(_execute, Column("code_tests", column), limits))
+    return Memo(partial(_execute, Column("code_tests", column), limits, {}, WarnOnce()))
 
 
-def _execute(column: Column, limits: Limits, /, completions: Sequence[Any], **batch: Any) -> list[Outcome | None]:
+def _execute(
+    column: Column, limits: Limits, idle: dict[int, bytes], warn: WarnOnce, /, completions: Sequence[Any], **batch: Any
+) -> list[Outcome | None]:
+    """`idle` remembers rows by their hash, since their tests may be megabytes."""
     with long_integers():
         problems = list(_problems(column, batch))
+    new = list(dict.fromkeys(problem for problem in problems if problem and hash(problem) not in idle))
+    with _pool() as pool:
+        idle.update(zip(map(hash, new), pool.map(partial(idle_verdicts, limits=limits), new), strict=True))
+    for index, problem in enumerate(problems):
+        if problem and problem.cases and not needs_work(idle[hash(problem)]):
+            problems[index] = None
+            with long_integers():
+                tests = f"{str(batch[column.name][index])[:80]!r} in column {column.name!r}"
+            warn(f"code_tests cannot use {tests}: a program that does nothing fails none of these tests")
     jobs = [
         (program_of(text_of(completion), problem), problem) if problem and problem.cases else None
         for completion, problem in zip(completions, problems, strict=True)
     ]
     distinct = list(dict.fromkeys(filter(None, jobs)))
+    with _pool() as pool:
+        verdicts = dict(zip(distinct, pool.map(lambda job: run(job[0], job[1], limits), distinct), strict=True))
+    return [outcome(verdicts[job], idle[hash(job[1])]) if job else None for job in jobs]
+
+
+def _pool() -> ThreadPoolExecutor:
     # Time limits are on the clock, so the ranks of one machine must not each claim all its cores.
     workers = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    with ThreadPoolExecutor(min(max(workers, 1), 32)) as pool:
-        outcomes = dict(zip(distinct, pool.map(lambda job: run(job[0], job[1], limits), distinct), strict=True))
-    return [outcomes[job] if job else None for job in jobs]
+    return ThreadPoolExecutor(min(max(workers, 1), 32))
 
 
 def _problems(column: Column, batch: Mapping[str, Any]) -> Iterator[Problem | None]:

@@ -12,14 +12,21 @@ from types import ModuleType
 
 from .bridge import Bridge
 from .confine import OUTPUT_BYTES
-from .job import CANDIDATE, REAL_MODULES, TEST_MODULES, Kind
+from .job import CANDIDATE, REAL_MODULES, TEST_MODULES, Kind, Runner
 from .matching import same_output, same_value
-from .verdicts import ERROR, FAILED, PASSED
+from .verdicts import ERROR, EXITED_WITH_ERROR, FAILED, PASSED, PASSED_WITH_ERROR, THREAD_RAISED
 
 
-def check_output(descriptor: int, expected: str, real: bool) -> int:
+def check_output(descriptor: int, expected: str, real: bool, runner: Runner, status: int) -> int:
     output = os.pread(descriptor, OUTPUT_BYTES, 0).decode(errors="replace")
-    return PASSED if same_output(output, expected, real) else FAILED
+    right = same_output(output, expected, real, runner)
+    if status == 0:
+        return PASSED if right else FAILED
+    # CodeContests looks at the output alone, and LiveCodeBench catches `SystemExit`.
+    overlooked = (
+        status == THREAD_RAISED or runner == "CodeContests" or (runner, status) == ("LiveCodeBench", EXITED_WITH_ERROR)
+    )
+    return PASSED_WITH_ERROR if right and overlooked else ERROR
 
 
 def check_call(descriptor: int, name: str, arguments: list[object], accepted: list[object], number_keys: bool) -> int:
@@ -55,12 +62,9 @@ def _run(descriptor: int, sources: list[str], module: str, title: str) -> Module
     look_up, entry_point = Bridge(descriptor, in_test=True).announced()
 
     def attribute(name: str) -> object:
-        try:
-            if not name.startswith("__"):
-                return look_up(name)
-        except KeyError:
-            pass
-        raise AttributeError(f"the solution has no {name!r}")
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return look_up(name)
 
     # `from solution import *` brings nothing: the names that the test uses are fetched below, with more care.
     solution = sys.modules[module] = ModuleType(module)

@@ -4,6 +4,7 @@ import sys
 from typing import Literal, NamedTuple
 
 Kind = Literal["output", "call", "script", "pytest"]
+Runner = Literal["plain", "CodeContests", "LiveCodeBench"]
 
 # What a test's module is called as a script and under pytest, and its function that finds an entry point.
 TEST_MODULES = ("__main__", "test_solution")
@@ -17,6 +18,7 @@ class Job(NamedTuple):
     given: str
     header: str
     usual_imports: bool
+    runner: Runner
     tests: list[tuple[Kind, int, int]]  # With the sizes of its standard input and of its secret.
     seconds: float
     memory: int

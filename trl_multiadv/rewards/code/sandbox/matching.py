@@ -1,19 +1,25 @@
 """Whether what a program printed or returned is what a test expects."""
 
+import contextlib
 import json
 import math
 import re
-from decimal import Decimal
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+
+from .job import Runner
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]{1,3})?")
 _ABSOLUTE_ERROR, _RELATIVE_ERROR = 1e-6, 1e-9
+_CODE_CONTESTS_ERROR = 1e-5
 
 
-def same_output(output: str, expected: str, real: bool) -> bool:
+def same_output(output: str, expected: str, real: bool, runner: Runner = "plain") -> bool:
     """`real` says that the task's answers have decimals, so that `2` may be written `2.0`."""
-    lines, wanted = _lines(output), _lines(expected)
-    return len(lines) == len(wanted) and all(
-        line == other or _same_words(line, other, real) for line, other in zip(lines, wanted, strict=True)
+    split, same = _RULES[runner]
+    parts, wanted = split(output), split(expected)
+    return len(parts) == len(wanted) and all(
+        part == other or same(part, other, real) for part, other in zip(parts, wanted, strict=True)
     )
 
 
@@ -58,3 +64,28 @@ def _close(number: Decimal, expected: Decimal) -> bool:
     if number == number.to_integral_value() and expected == expected.to_integral_value():
         return number == expected
     return float(abs(number - expected)) <= max(_ABSOLUTE_ERROR, _RELATIVE_ERROR * abs(float(expected)))
+
+
+def _same_contest_word(word: str, expected: str, real: bool) -> bool:
+    """As `ValuesMatch` in CodeContests' tester_sandboxer.cc, but that rounds two whole numbers to doubles too."""
+    if not (_NUMBER.fullmatch(word) and _NUMBER.fullmatch(expected)):
+        return False
+    if word.lstrip("+-").isdigit() and expected.lstrip("+-").isdigit():
+        return Decimal(word) == Decimal(expected)
+    return abs(float(word) - float(expected)) < _CODE_CONTESTS_ERROR or _same_number(word, expected, real)
+
+
+def _same_bench_line(line: str, expected: str, real: bool) -> bool:
+    """As `grade_stdio` in LiveCodeBench's testing_util.py, a line of numbers may be spaced and spelt in any way."""
+    with contextlib.suppress(InvalidOperation):
+        if list(map(Decimal, line.split())) == list(map(Decimal, expected.split())):
+            return True
+    return _same_words(line, expected, real)
+
+
+# How a runner divides an output, and when it takes two parts that differ for the same.
+_RULES: dict[Runner, tuple[Callable[[str], list[str]], Callable[[str, str, bool], bool]]] = {
+    "plain": (_lines, _same_words),
+    "CodeContests": (lambda text: text.lower().split(), _same_contest_word),
+    "LiveCodeBench": (lambda text: [line.strip() for line in text.strip().split("\n")], _same_bench_line),
+}

@@ -16,7 +16,7 @@ from importlib import import_module
 from . import checker, solution
 from .confine import confine, hide_from_children
 from .job import Job, Kind
-from .verdicts import ERROR, FAILED, PASSED, READY, SKIPPED, TIMEOUT
+from .verdicts import ERROR, FAILED, PASSED, PASSED_WITH_ERROR, READY, SKIPPED, TIMEOUT
 
 _MOST_TIMEOUTS = 3
 _MOST_THREADS = 64
@@ -61,8 +61,8 @@ def _run_test(job: Job, kind: Kind, stdin: bytes, offset: int, size: int) -> int
     source, output = os.memfd_create("stdin"), os.memfd_create("stdout")
     os.pwrite(source, stdin, 0)
 
-    def check() -> int:
-        return checker.CHECKS[kind](3, **json.loads(os.pread(0, size, offset)))
+    def check(**ending: object) -> int:
+        return checker.CHECKS[kind](3, **ending, **json.loads(os.pread(0, size, offset)))
 
     if kind != "output":
         near, far = (end.detach() for end in socket.socketpair())
@@ -74,15 +74,13 @@ def _run_test(job: Job, kind: Kind, stdin: bytes, offset: int, size: int) -> int
         program.end()
     else:
         program = _Child(job, lambda: solution.run_script(job), source, output, None)
-        status = program.wait(program)
-        if status == 0:
-            judge = _Child(job, check, 0, None, output)
+        verdict = None
+        if (status := program.wait(program)) is not None:
+            judge = _Child(job, lambda: check(runner=job.runner, status=status), 0, None, output)
             verdict = judge.wait(judge)
-        else:
-            verdict = None if status is None else ERROR
     os.close(source)
     os.close(output)
-    return TIMEOUT if verdict is None else verdict if verdict in (PASSED, FAILED, SKIPPED) else ERROR
+    return TIMEOUT if verdict is None else verdict if verdict in (PASSED, PASSED_WITH_ERROR, FAILED, SKIPPED) else ERROR
 
 
 class _Child:

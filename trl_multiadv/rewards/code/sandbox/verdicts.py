@@ -1,3 +1,7 @@
 """One byte each: a checker's exit status, and what the supervisor reports. No accident exits with these."""
 
 READY, PASSED, FAILED, ERROR, TIMEOUT, SKIPPED = b"RPFETS"
+PASSED_WITH_ERROR = ord("W")  # The output is right, and the row's runner overlooks how the program ended.
+
+# How a program that reads standard input ended, if not cleanly.
+THREAD_RAISED, EXITED_WITH_ERROR = b"HX"
