@@ -9,16 +9,26 @@ from ..validation import Text, checked
 from .base import Reward, column_reward, decoded
 from .text import Turns, after_thinking, text_of
 
+# Unicode's Quotation_Mark property. Languages differ on which one opens, so only its place tells.
+_DOUBLE, _SINGLE = '"«»“”„‟⹂「」『』〝〞〟﹁﹂﹃﹄＂｢｣', "'‘’‚‛‹›＇"
+_OPENS, _CLOSES = f"(?<![A-Za-z0-9{_DOUBLE}])", r"(?![A-Za-z0-9]|(?<=\s.)\w)"
 _PIECE = re.compile(
-    r'`[^`]*`|["“](?P<quote>[^"“”]+)["”]|\[\^?(?P<ids>[^\[\]\n]{1,100})\](?!\()|(?P<end>[.!?](?=\s+[^\s\[])|\n)'
+    r"`[^`]*+`"
+    rf"|{_OPENS}[{_DOUBLE}]++(?P<double>[^{_DOUBLE}]++)[{_DOUBLE}]++{_CLOSES}"
+    # A single mark is also an apostrophe, so it must hug its passage, which is short and on one line.
+    rf"|(?<!\w)[{_SINGLE}](?!\d\ds)(?P<single>\w(?:[^{_SINGLE}\n]|\b['’]\b){{0,1000}}+)(?<!\s)[{_SINGLE}](?!\w)"
+    rf"|(?P<unpaired>(?<!\d)[{_DOUBLE}])"
+    r"|\[\^?(?P<ids>[^\[\]\n]{1,100})\](?!\([^()\s]{1,2000}\))|(?P<end>[.!?](?=\s+[^\s\[])|\n)"
 )
+# A quotation that cannot be delimited cannot be checked. Sources are in lower case, so this is in none of them.
+_UNPAIRED = "UNPAIRED"
 # Normalising takes quadratic time on a run of accents, so it is done in short stretches, cut at spaces if possible.
 _STRETCH = re.compile(r".{1,256}(?!\S)|.{1,256}", re.DOTALL)
 
 
 @checked
 def citations(sources_column: Text = "sources") -> Reward:
-    """The share of a completion's distinct citations and quotes that hold; 0 if it cites nothing.
+    """1 / (1 + the number of distinct citations and quotes that fail); 0 if it cites no source that exists.
 
     `[id]` holds if that source exists. `"A quote" [id]` holds if it occurs in a source that its sentence cites, or
     in any source when the sentence cites none.
@@ -26,7 +36,7 @@ def citations(sources_column: Text = "sources") -> Reward:
     Args:
         sources_column: `{id: text}`, a list of `{"id", "text"}`, or a list of texts numbered from 1.
     """
-    return column_reward("citations", sources_column, _sources, _share)
+    return column_reward("citations", sources_column, _sources, _score)
 
 
 def _sources(cell: Any) -> dict[str, str]:
@@ -51,16 +61,15 @@ def _plain(text: str) -> str:
     return " ".join(normal.casefold().replace("’", "'").replace("‘", "'").split())
 
 
-def _share(completion: Turns, sources: dict[str, str]) -> float:
-    # Claims are counted once each, or repeating a true one would hide a false one.
+def _score(completion: Turns, sources: dict[str, str]) -> float:
+    # True claims cost nothing to make, so in a share of all claims they would hide a false one.
     cited: set[str] = set()
-    quotes: dict[str, bool] = {}
+    false_quotes: set[str] = set()
     for ids, passages in _sentences(after_thinking(text_of(completion)), sources):
         cited |= ids
         texts = [sources[source] for source in sources.keys() & ids] if ids else list(sources.values())
-        for passage in set(passages):
-            quotes[passage] = quotes.get(passage, True) and any(_occurs(passage, text) for text in texts)
-    return (len(cited & sources.keys()) + sum(quotes.values())) / (len(cited) + len(quotes)) if cited else 0.0
+        false_quotes |= {each for each in set(passages) if not any(_occurs(each, text) for text in texts)}
+    return 1 / (1 + len(cited - sources.keys()) + len(false_quotes)) if cited & sources.keys() else 0.0
 
 
 def _occurs(passage: str, text: str) -> bool:
@@ -80,6 +89,8 @@ def _sentences(text: str, sources: dict[str, str]) -> list[tuple[set[str], list[
         elif piece["ids"]:
             ids.update([piece["ids"]] if piece["ids"] in sources else map(str.strip, re.split("[,;]", piece["ids"])))
             ids.discard("")
-        elif piece["quote"] and (passage := _plain(piece["quote"]).strip(" .,;:!?")):
+        elif piece["unpaired"]:
+            passages.append(_UNPAIRED)
+        elif passage := _plain(piece["double"] or piece["single"] or "").strip(" .,;:!?"):
             passages.append(passage)
     return sentences
