@@ -1,7 +1,7 @@
 """Call reasoning-gym's scorers, in the worker process.
 
 Several of them hand the answer to `eval` or to sympy's `parse_expr`, which calls `eval`. Their source tells which,
-and they are only given answers that hold no code.
+and they are only given answers that hold no code. A few pay for plainly wrong answers, and are overruled.
 """
 
 import ast
@@ -10,6 +10,8 @@ import inspect
 import keyword
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from fractions import Fraction
 from functools import cache
 from typing import Any
 
@@ -23,6 +25,9 @@ _FUNCTION = re.compile(
     "Rational|Integer|Float|Add|Mul|Pow|pow|sqrt|cbrt|root|exp|log|ln|pi|[Aa]bs|sign|a?(?:sin|cos|tan|cot|sec|csc)h?"
 )
 _TAKEN = {*dir(sympy), *dir(builtins), *keyword.kwlist}  # `parse_expr` makes a symbol of any other name.
+_NAN = re.compile(r"(?<![a-z])nan[ij]?(?![a-z])", re.IGNORECASE)
+_BLIND_GUESSES = ("qzx", "0")
+_TOLERANCE = 1e-4  # That of the library's probabilities.
 
 
 def tasks() -> list[str]:
@@ -38,7 +43,35 @@ def score(answer: str, entry: dict[str, Any]) -> float:
     if metadata["source_dataset"] in ("arc_agi", "rearc"):  # They compare with tuples, which JSON turned into lists.
         metadata["output"] = tuple(map(tuple, metadata["output"]))
     scorer, guards = _scorer(metadata["source_dataset"])
-    return float(scorer(answer, entry)) if all(guard(answer) for guard in guards) else 0.0
+    stored = str(entry["answer"])
+    # NaN is never further from a number than a scorer's tolerance.
+    if not all(guard(answer) for guard in guards) or (_NAN.search(answer) and re.search(r"\d", stored)):
+        return 0.0
+    earned = float(scorer(answer, entry))
+    if metadata["source_dataset"] == "puzzle24" and earned >= 1:
+        return float(_makes_24(answer, metadata["numbers"]))
+    if earned > 0 and _pays_a_blind_guess(scorer, entry):
+        return earned if _same(answer, stored) else 0.0
+    return earned
+
+
+def _pays_a_blind_guess(scorer: Callable[..., float], entry: dict[str, Any]) -> bool:
+    for guess in _BLIND_GUESSES:
+        with suppress(Exception):  # A scorer may raise anything at an answer that it cannot read.
+            if scorer(guess, entry) >= 1 and not _same(guess, str(entry["answer"])):
+                return True
+    return False
+
+
+def _same(answer: str, stored: str) -> bool:
+    with suppress(ValueError, ZeroDivisionError):
+        return abs(Fraction(answer) - Fraction(stored)) <= _TOLERANCE
+    return answer.casefold() == stored.strip().casefold()
+
+
+def _makes_24(answer: str, numbers: list[int]) -> bool:
+    """The library takes any four numbers, and rounds the result down."""
+    return sorted(map(int, re.findall(r"\d+", answer))) == sorted(numbers) and sympy.parse_expr(answer) == 24
 
 
 @cache
