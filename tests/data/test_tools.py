@@ -44,3 +44,17 @@ def test_tools_that_will_not_be_shown_are_reported(tmp_path, caplog):
     assert [row["tools"] for row in load(tmp_path / "a.jsonl", prompt_format="plain")] == cells
     assert "line 3: 'tools' is not a list of JSON schemas, so the prompt offers no tools (3 rows)" in caplog.text
     assert "prompt_format is plain" in caplog.text
+
+
+@pytest.mark.parametrize("store", [list, json.dumps])
+def test_a_row_of_bfcl_gives_its_one_turn_and_standard_schemas(tmp_path, store):
+    turn, path = [{"role": "user", "content": "When is high tide?"}], tmp_path / "a.json"
+    properties = {"type": {"type": "tuple", "items": {"type": "float"}}}
+    function = {"name": "get_tide", "parameters": {"type": "dict", "properties": properties}}
+    path.write_text(json.dumps({"question": store([turn]), "function": [function]}))
+    (row,) = load(path, prompt_column="question", column_mapping={"function": "tools"})
+    assert row["prompt"] == turn
+    assert tools_of(row["tools"]) == [tool("get_tide", type={"type": "array", "items": {"type": "number"}})]
+    path.write_text(json.dumps({"id": "a", "question": store([turn, turn])}))
+    with pytest.raises(ValueError, match="a list of 2 turns"):
+        load(path, prompt_column="question")

@@ -97,15 +97,27 @@ def as_messages(cell: Any) -> list[Message] | None:
     """A copy of the chat messages in a cell, or None if it holds text."""
     if isinstance(cell, str):
         nested = parse_nested(cell)
-        return as_messages(nested) if isinstance(nested, list) and nested and all(map(_message, nested)) else None
+        first = nested[0] if _has_turns(nested) else nested
+        return as_messages(nested) if isinstance(first, list) and first and all(map(_message, first)) else None
     if not isinstance(cell, list | dict):
         return None
+    if _has_turns(cell):
+        if len(cell) > 1:
+            raise ValueError(
+                f"the prompt is a list of {len(cell)} turns, and only a question of one turn can be asked."
+            )
+        cell = cell[0]
     messages = [_message(item) for item in (cell if isinstance(cell, list) else [cell])]
     if not all(messages):
         raise ValueError(f"a prompt must be text, or a list of messages with 'role' and 'content', not {cell!r:.80}.")
     if all(_is_empty(message["content"]) for message in messages if message["role"] != "system"):
         raise ValueError("the prompt's messages are empty. Fill them in or remove the row.")
     return messages
+
+
+def _has_turns(cell: Any) -> bool:
+    """BFCL has a list of messages for each turn."""
+    return isinstance(cell, list) and bool(cell) and all(isinstance(turn, list) for turn in cell)
 
 
 def _message(item: Any) -> Message:

@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 TOOLS_COLUMN = "tools"
 Tools = list[dict[str, Any]]
+_BFCL_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
 
 
 def tools_of(cell: object) -> Tools | None:
@@ -20,7 +21,7 @@ def tools_of(cell: object) -> Tools | None:
         return []
     given = _decoded(cell)
     tools = [_decoded(tool) for tool in given] if isinstance(given, list) else [given]
-    return tools if all(map(_is_schema, tools)) else None
+    return list(map(_standard, tools)) if all(map(_is_schema, tools)) else None
 
 
 def check_tools(table: Table, prompt_format: str) -> None:
@@ -38,6 +39,26 @@ def check_tools(table: Table, prompt_format: str) -> None:
 def _is_schema(tool: object) -> bool:
     function = tool.get("function", tool) if isinstance(tool, dict) else None
     return isinstance(function, dict) and bool(function.get("name"))
+
+
+def _standard(tool: dict[str, Any]) -> dict[str, Any]:
+    """BFCL has a bare function with Python's names for types, which not every chat template can write."""
+    parameters = tool.get("parameters")
+    is_bfcl = isinstance(parameters, dict) and parameters.get("type") == "dict"
+    return {"type": "function", "function": {**tool, "parameters": _json_types(parameters)}} if is_bfcl else tool
+
+
+def _json_types(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    changed = dict(schema)
+    if isinstance(kind := schema.get("type"), str):
+        changed["type"] = _BFCL_TYPES.get(kind, kind)
+    if "items" in schema:
+        changed["items"] = _json_types(schema["items"])
+    if isinstance(properties := schema.get("properties"), dict):
+        changed["properties"] = {name: _json_types(each) for name, each in properties.items()}
+    return changed
 
 
 def _decoded(value: object) -> Any:
