@@ -50,7 +50,8 @@ def score(answer: str, entry: dict[str, Any]) -> float:
     earned = float(scorer(answer, entry))
     if metadata["source_dataset"] == "puzzle24" and earned >= 1:
         return float(_makes_24(answer, metadata["numbers"]))
-    if earned > 0 and _pays_a_blind_guess(scorer, entry):
+    # Scorers with guards may do algebra, for which each guess would use up the answer's time.
+    if earned > 0 and not guards and _pays_a_blind_guess(scorer, entry):
         return earned if _same(answer, stored) else 0.0
     return earned
 
