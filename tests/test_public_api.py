@@ -36,7 +36,7 @@ SIGNATURES = {
     "split_scores": "(grade, names)",
     "stored": "(column)",
     "token_count": "()",
-    "tool_call_accuracy": "(reference_column='reference')",
+    "tool_call_accuracy": "(reference_column='reference', *, penalize_extra_calls=False)",
     "tool_call_format": "(reference_column='reference')",
     "compare_recipe": "(config, estimators, seeds, overrides=None, *, per_estimator=None, quiet=False)",
     "evaluate_recipe": "(config=None, overrides=None, *, model=None, pass_thresholds=None, task=None)",

@@ -119,3 +119,40 @@ def test_calls_count_in_any_turn_and_a_closing_answer_costs_nothing():
 def test_a_tag_inside_a_parsed_argument_is_text():
     made = [turn(("f", {"a": "</tool_call>"}))]
     assert tool_call_accuracy()(completions=[made], reference=[made]) == [3]
+
+
+def test_the_option_makes_trying_every_value_lose():
+    reference = calls(("f", {"a": 3, "b": 7}))
+    every_pair = calls(*(("f", {"a": a, "b": b}) for a in range(10) for b in range(10)))
+    batch = {"completions": [every_pair, calls(("f", {"a": 0, "b": 0})), reference], "reference": [reference] * 3}
+    assert tool_call_accuracy()(**batch) == pytest.approx([1.515, 0, 3])
+    assert tool_call_accuracy(penalize_extra_calls=True)(**batch) == pytest.approx([-2.95485, 0, 3])
+
+
+def test_with_the_option_a_call_that_is_not_due_costs():
+    batch = {"completions": [RESPONSE, REFERENCE], "reference": [RESPONSE] * 2}
+    assert tool_call_accuracy(penalize_extra_calls=True)(**batch) == [0, -3]
+
+
+ALLOWED = [{"tide": {"port": ["Port Alder", "Alder"], "unit": ["m", ""], "when": [{"day": [1, 2], "hour": ["", 6]}]}}]
+
+
+@pytest.mark.parametrize("reference", [ALLOWED, json.dumps(ALLOWED), [ALLOWED[0] | {"another_rows_tool": None}]])
+@pytest.mark.parametrize(
+    ("changes", "points"),
+    [
+        ({}, 4),
+        ({"port": "port-alder", "unit": "m", "when": {"day": 2, "hour": 6}}, 4),
+        ({"port": "Birch"}, 3),
+        ({"port": ["Port Alder", "Alder"]}, 3),
+        ({"when": {"hour": 6}}, 3),
+        ({"unit": "ft"}, 1 + 2 / 3 + 2),
+    ],
+)
+def test_bfcls_reference_allows_each_of_its_values(reference, changes, points):
+    batch = {
+        "completions": [calls(("tide", {"port": "Alder", "when": {"day": 1}} | changes))],
+        "reference": [reference],
+    }
+    assert tool_call_accuracy()(**batch) == [pytest.approx(6 * points / 4 - 3)]
+    assert tool_call_format()(**batch) == [1]

@@ -10,7 +10,7 @@ from pydantic import InstanceOf
 
 from ..validation import Text, checked
 from .base import Reward, Scores, make_reward
-from .text import Turns, text_of
+from .text import Turns, spellings_of
 from .worker import Unfinished, Worker
 
 # A pattern may backtrack for years, and only a signal to its process can stop `re`.
@@ -39,8 +39,7 @@ def _score(pattern: re.Pattern[str], /, completions: Sequence[Turns], **_: Any) 
 
 
 def _matches(pattern: re.Pattern[str], completion: Turns) -> bool:
-    # A pattern may describe the whole turn, or only what the model adds to the prompt's `<think>`.
-    texts = dict.fromkeys(text_of(completion, opening=opening).strip() for opening in (True, False))
+    texts = dict.fromkeys(map(str.strip, spellings_of(completion)))
     try:
         return _WORKER.call("search", pattern.pattern, pattern.flags, list(texts), timeout=_SECONDS)
     except Unfinished:

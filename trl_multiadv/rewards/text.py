@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .reply import Reply
+
 Message = Mapping[str, Any]
 Turns = str | Message | Sequence[Message] | None  # A prompt or a completion.
 
@@ -21,17 +23,39 @@ class Decoded(str):
 
     opening: str  # The `<think>` with which the prompt ended, or "".
     tagged: str  # The text with its special tokens.
+    reply: Reply | None  # The whole turn, if the model has a parser.
 
-    def __new__(cls, text: str, opening: str = "", tagged: str | None = None) -> "Decoded":
+    def __new__(cls, text: str, opening: str = "", tagged: str | None = None, reply: Reply | None = None) -> "Decoded":
         self = super().__new__(cls, text)
-        self.opening, self.tagged = opening, str(text) if tagged is None else tagged
+        self.opening, self.tagged, self.reply = opening, str(text) if tagged is None else tagged, reply
         return self
 
 
-def text_of(completion: Turns, *, opening: bool = True) -> str:
-    """A plain completion, or the last assistant turn of a chat completion. `opening` adds the prompt's `<think>`."""
-    turns = assistant_turns(completion)
-    return _written(turns[-1], opening) if turns else ""
+def text_of(completion: Turns) -> str:
+    """A plain completion, or the last assistant turn of a chat completion, with any model's reasoning in `<think>`."""
+    turn = _last_turn(completion)
+    if reply := reply_of(turn):
+        # Some parsers take prose or code for a call, so the answer stays as it was written wherever it can.
+        return reply.parsed.text if reply.has_own_reasoning_tags else reply.written
+    return _written(turn)
+
+
+def spellings_of(completion: Turns) -> list[str]:
+    """The texts that a pattern may describe: that of `text_of`, the model's own tokens, and the parts of TRL's turn."""
+    turn, texts = _last_turn(completion), [text_of(completion)]
+    if not isinstance(content := content_of(turn), Decoded):
+        return texts
+    has_parts = (reasoning_of(turn) or turn.get("tool_calls")) and not is_thinking(texts[0])
+    return [*texts, content.tagged, *([_with_parts(turn, content)] if has_parts else [])]
+
+
+def reply_of(turn: Message) -> Reply | None:
+    content = turn.get("content")
+    return content.reply if isinstance(content, Decoded) else None
+
+
+def _last_turn(completion: Turns) -> Message:
+    return next(reversed(assistant_turns(completion)), {})
 
 
 def assistant_turns(completion: Turns) -> list[Message]:
@@ -50,19 +74,24 @@ def reasoning_of(turn: Message) -> str:
     return turn.get("reasoning_content") or turn.get("thinking") or ""
 
 
-def _written(turn: Message, opening: bool) -> str:
-    """The turn as the model wrote it, with the reasoning and tool calls that TRL parsed out of it put back."""
-    content, reasoning = content_of(turn), reasoning_of(turn)
-    if isinstance(content, Decoded):
-        repeated = content.tagged.lstrip().startswith("<think>")
-        unfinished = is_thinking(content.opening + content.tagged)
-        content = content.tagged if repeated or not opening else content.opening + content.tagged
-        if unfinished:
-            return content
-    if calls := [_json(call.get("function") or call) for call in turn.get("tool_calls") or ()]:
+def _written(turn: Message) -> str:
+    content = content_of(turn)
+    if not isinstance(content, Decoded):
+        return _with_parts(turn, content)
+    text = opened(content.opening, content.tagged)
+    return text if is_thinking(text) else _with_parts(turn, text)
+
+
+def _with_parts(turn: Message, content: str) -> str:
+    """`content`, with the reasoning and tool calls that TRL parsed out of the turn put back."""
+    if calls := turn.get("tool_calls"):
         before, tag, response = content.partition("<response>")
-        content = "\n".join([before, "<tool_call>", *calls, "</tool_call>", tag + response]).strip()
-    return f"<think>{reasoning}</think>\n{content}" if reasoning else content
+        content = "\n".join([before, call_block(calls), tag + response]).strip()
+    return f"<think>{reasoning}</think>\n{content}" if (reasoning := reasoning_of(turn)) else content
+
+
+def call_block(calls: Sequence[Message]) -> str:
+    return "\n".join(["<tool_call>", *(_json(call.get("function") or call) for call in calls), "</tool_call>"])
 
 
 def _json(call: Message) -> str:
@@ -93,11 +122,16 @@ def opening_of(prompt: str) -> str:
     return prompt[prompt.rindex("<think>") :] if prompt.rstrip().endswith("<think>") else ""
 
 
+def opened(opening: str, text: str) -> str:
+    """The text after the prompt's `<think>`, unless the model wrote that tag again."""
+    return text if text.lstrip().startswith("<think>") else opening + text
+
+
 def with_opening(prompt: Turns, completion: Turns) -> Turns:
     """The completion, marked as reasoning from its start if the prompt ends with `<think>`."""
     asked, messages = messages_of(prompt), messages_of(completion)
     opening = opening_of(text_of(asked[-1:]))  # A user who ends with the tag has not begun the assistant's turn.
-    if not opening or not messages or reasoning_of(messages[0]):
+    if not opening or not messages or reasoning_of(messages[0]) or reply_of(messages[0]):
         return completion
     content = content_of(messages[0])
     marked = Decoded(content, opening, content.tagged if isinstance(content, Decoded) else None)

@@ -178,6 +178,11 @@ class TRL:
         return self.accelerator.device
 
     @property
+    def own_chat_template(self) -> object:
+        """The model's own, in place of which TRL may train with `chat_template`."""
+        return self._processor.chat_template
+
+    @property
     def zero_stage(self) -> int:
         plugin = self.accelerator.state.deepspeed_plugin
         return plugin.zero_stage if plugin else 0

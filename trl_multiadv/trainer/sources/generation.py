@@ -22,6 +22,7 @@ class Generation:
         self._trl, self._task_column = trl, task_column
         self.row_tools = RowTools(trl)
         self._prompts: list[list[int]] = []
+        self._tool_masks: list[list[int]] | None = None
         self._returned: dict[str, list[object]] = {name: [] for name in per_turn}
         self._lengths: Tensor | None = None
         self._rewards: Tensor | None = None
@@ -49,7 +50,7 @@ class Generation:
         self, prompts: list[list[int]], completions: list[list[int]], tool_masks: list[list[int]] | None
     ) -> None:
         """Note how many tokens the model wrote in each completion, whether it was cut off, and its turns."""
-        trl, self._prompts = self._trl, prompts
+        trl, self._prompts, self._tool_masks = self._trl, prompts, tool_masks
         masks = [[1] * len(ids) for ids in completions] if tool_masks is None else tool_masks
         endings = {*trl.eos_token_ids, trl.tokenizer.pad_token_id}
         local = [
@@ -58,8 +59,9 @@ class Generation:
         self._lengths = trl.gather(torch.tensor(local, device=trl.device)).cpu()
 
     def score(self, calculate: Callable[..., Tensor], completions: list[Turns], ids: list[list[int]]) -> Tensor:
-        prompts, self._prompts = self._prompts or [[] for _ in ids], []
-        completions = with_tags(self._trl, completions, prompts, ids)
+        prompts, self._prompts = self._prompts, []
+        if prompts:  # `check` also scores text that no model wrote.
+            completions = with_tags(self._trl, completions, prompts, ids, self.row_tools.offered, self._tool_masks)
         rewards = guarded_rewards(self._trl, partial(calculate, completions, ids), len(ids), self._returned)
         self._rewards = rewards.detach().to("cpu", copy=True)
         return rewards

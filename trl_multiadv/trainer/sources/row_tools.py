@@ -13,13 +13,14 @@ from ..rollout import Inputs
 class RowTools:
     def __init__(self, trl: TRL) -> None:
         self._trl = trl
+        self.offered: list[Tools] = []  # For each row of the latest batch. Empty if TRL runs tools of its own.
         self._tools: list[Tools] = []
         self._template_checked = False
 
     def begin(self, rows: Inputs) -> None:
         """TRL hands on only the prompts of a batch, in the order of its rows."""
         runs_tools = self._trl.tools or self._trl.environment_factories is not None
-        self._tools = [] if runs_tools else [tools_of(row.get(TOOLS_COLUMN)) or [] for row in rows]
+        self._tools = self.offered = [] if runs_tools else [tools_of(row.get(TOOLS_COLUMN)) or [] for row in rows]
 
     def tokenize(self, prompts: list[object]) -> Tokenized:
         offered, self._tools = self._tools, []
