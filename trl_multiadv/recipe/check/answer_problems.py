@@ -43,6 +43,8 @@ def judge_answers(probed: Probed, trial: Trial, sampled: np.ndarray, column_give
 
     # Where all text gets one score above the lowest, as from tool_call_accuracy if no call is due, nothing is judged.
     flat = np.all([values == right for values in (wrong, *scores.values())], axis=0) & (lowest < right)
+    if probed.reward.use == "tool_call_accuracy":  # There it may cost to call, and silence is right.
+        flat |= (right == 0) & (scores["empty"] == 0)
     judged = ~np.isnan(right) & ~(flat & (right < highest))
     passes = judged & (trial.gains | ((right == highest) & (highest > lowest or highest > 0)))
     if len(failing := np.flatnonzero(judged & ~passes)) > (1 - NEARLY_ALL) * judged.sum():

@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from ...rewards.text import text_of
+from ...rewards.tool_calls.references import right_calls
 from .scoring import Row
 
 _KEY = re.compile(r"""["'`](\w{1,40})["'`]|\b(?:key|field) (\w{1,40})""")
@@ -16,6 +18,7 @@ _MOST_OF_A_KIND = 5
 
 _BARE, _BOXED, _FENCED = ("", ""), ("\\boxed{", "}"), ("```python\n", "\n```")
 _TAGGED, _THOUGHT = ("<answer>", "</answer>"), ("<think>\nI see.\n</think>\n<answer>\n", "\n</answer>")
+_CALLED = "<tool_call>\n", "\n</tool_call>"
 _USUAL = [_BARE, _TAGGED, _THOUGHT, _BOXED, ("#### ", ""), ("Answer: ", ""), ("The answer is ", "."), _FENCED]
 
 CHECKERS = {
@@ -23,7 +26,7 @@ CHECKERS = {
     "json_field": [_BARE],
     "code_tests": [_FENCED, _BARE],
     "puzzle_accuracy": [_TAGGED, _THOUGHT, _BARE],
-    "tool_call_accuracy": [_BARE, ("<tool_call>\n", "\n</tool_call>")],
+    "tool_call_accuracy": [_BARE, _CALLED],
 }
 """The built-in rewards that judge an answer, with what they expect before and after it."""
 
@@ -39,9 +42,14 @@ class Form:
     """Columns that the object also holds, under their own names."""
     quoted: bool = False
     """Write an object's booleans and numbers as text, spelt as the row spells them."""
+    as_calls: bool = False
+    """Write the tool calls that the reference allows."""
 
     def write(self, row: Row) -> str:
         text = cell_text(row[self.column])
+        if self.as_calls:
+            with suppress(ValueError):
+                text = cell_text(right_calls(row[self.column]))
         if self.key:
             value = _typed(row[self.column])
             for part in reversed(self.key.split(".")):
@@ -76,6 +84,8 @@ def built_in_forms(use: str, column: str, key: str | None) -> Iterator[Form]:
     if key:
         yield Form(column, key=key)
     yield from (Form(column, *ends) for ends in CHECKERS[use])
+    if use == "tool_call_accuracy":
+        yield Form(column, *_CALLED, as_calls=True)
 
 
 def guessed_forms(column: str, read: Collection[str], prompt: str, paid: Sequence[tuple[Row, str]]) -> Iterator[Form]:

@@ -25,6 +25,7 @@ from ..build.recipe import Recipe
 from ..evaluate import NO_TRAINING
 from ..run.progress import library_bars, say
 from .answer_problems import judge_answers
+from .call_problems import judge_calls
 from .findings import Finding
 from .probes import KINDS, Probed, columns_read, direction, probe_task, task_of, weight_of
 from .references import filled
@@ -168,7 +169,9 @@ def _judge(
         if probed.trial:
             own = [task_of(recipe, row) == probed.task for row in sample.rows]
             about = f"Task {probed.task!r}: " if probed.task else ""
-            findings = judge_answers(probed, probed.trial, sample.scores(name)[own].flatten(), given is not None)
+            findings = [*judge_answers(probed, probed.trial, sample.scores(name)[own].flatten(), given is not None)]
+            if reward.use == "tool_call_accuracy":
+                findings += judge_calls(bench, probed)
             found += (replace(each, message=about + each.message) for each in findings)
     yield from found
     if not any(each.is_problem for each in found):

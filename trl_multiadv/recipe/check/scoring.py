@@ -5,14 +5,19 @@ import inspect
 import time
 from collections import UserList
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 from torch import nn
+from transformers import PreTrainedTokenizerBase
 
+from ...data.tools import TOOLS_COLUMN, Tools, tools_of
 from ...rewards.inspection import RewardFunc, is_per_turn
 from ...trainer.sources.reward_guard import Guard
+from ...trainer.sources.tags import TagReader
 from ...trainer.trainer import MultiAdvTrainer
+from .own_format import Call, Written, write_call
 
 Row = dict[str, Any]
 
@@ -52,6 +57,7 @@ class Bench:
 
     def __init__(self, trainer: MultiAdvTrainer, watched: Mapping[str, Watched]) -> None:
         self._trainer, self.watched = trainer, watched
+        self._processor: PreTrainedTokenizerBase = trainer.processing_class
         self._model_seconds: dict[str, float] = {}
         for name, func in zip(self._trainer.reward_func_names, self._trainer.reward_funcs, strict=True):
             if isinstance(func, nn.Module):
@@ -72,7 +78,35 @@ class Bench:
         self, name: str, rows: Sequence[Row], texts: Sequence[str], where: str, func: RewardFunc | None = None
     ) -> tuple[np.ndarray, str | None]:
         """A score or NaN for each row's text, and the error if there was one. `func` replaces the reward's own."""
-        batch = self._batch(rows, texts)
+        return self._score(name, rows, self._batch(rows, texts), where, func)
+
+    def write_call(self, row: Row, call: Call) -> Written | None:
+        """The call as the model would write it after the row's prompt. None if its chat template writes no calls."""
+        trainer = self._trainer
+        options: dict[str, object] = {"chat_template": trainer.chat_template, "tools": _tools(row) or None}
+        options.update(cast(dict[str, object], trainer.chat_template_kwargs))  # TRL has parsed it, if it was text.
+        render = partial(self._processor.apply_chat_template, tokenize=False, **options)
+        return write_call(render, row["prompt"], call)
+
+    def score_written(
+        self, name: str, rows: Sequence[Row], turns: Sequence[Written], func: RewardFunc | None
+    ) -> np.ndarray:
+        """As `score`, for turns with the model's special tokens, which are read just as in training."""
+        tokenizer, stops = self._trainer.text_tokenizer, self._trainer.eos_token_ids
+        reader = TagReader(tokenizer, stops, self._processor.chat_template)
+        ids = [self._ids(turn.text) for turn in turns]
+        ids = [each[: 1 + [token in stops for token in each].index(True)] for each in ids]
+        batch = self._batch(rows, [tokenizer.decode(each, skip_special_tokens=True) for each in ids])
+        prompts = [tokenizer.encode(turn.prompt, add_special_tokens=False) for turn in turns]
+        read = list(map(reader.read, batch["completions"], prompts, ids, map(_tools, rows)))
+        return self._score(name, rows, batch | {"completions": read, "completion_ids": ids}, "the references", func)[0]
+
+    def offers_tools(self, row: Row) -> bool:
+        return bool(self._trainer.tools or _tools(row))
+
+    def _score(
+        self, name: str, rows: Sequence[Row], batch: Mapping[str, Any], where: str, func: RewardFunc | None
+    ) -> tuple[np.ndarray, str | None]:
         if name not in self.watched:
             return self._by_model(name, rows, batch), None
         values, failure = self.watched[name].attempt(func or self.watched[name].func, batch, where)
@@ -136,6 +170,10 @@ class _Noticing(UserList[object]):
     def __getitem__(self, index: Any) -> Any:
         self.was_read = True
         return self.data[index]
+
+
+def _tools(row: Row) -> Tools:
+    return tools_of(row.get(TOOLS_COLUMN)) or []
 
 
 def _ignore(*_: object, **__: object) -> None:
