@@ -2,7 +2,7 @@
 
 import logging
 import re
-from typing import Any
+from typing import Any, TypeGuard
 
 from trl_multiadv.data.arguments import DataArguments
 from trl_multiadv.data.files import parse_nested
@@ -115,7 +115,7 @@ def as_messages(cell: Any) -> list[Message] | None:
     return messages
 
 
-def _has_turns(cell: Any) -> bool:
+def _has_turns(cell: object) -> TypeGuard[list[list[object]]]:
     """BFCL has a list of messages for each turn."""
     return isinstance(cell, list) and bool(cell) and all(isinstance(turn, list) for turn in cell)
 
