@@ -1,6 +1,8 @@
 import logging
 import pickle
+import traceback
 from copy import copy, deepcopy
+from functools import partial
 
 import pytest
 import torch
@@ -11,7 +13,8 @@ from tests.recipe.support import write_recipe
 from tests.trainer.helpers import make_config, trained
 from trl_multiadv import MultiAdvConfig
 from trl_multiadv.cli import main
-from trl_multiadv.credentials import masked, without_credentials
+from trl_multiadv.credentials import masked, remember_secrets, without_credentials
+from trl_multiadv.recipe.run.stored_settings import changes
 
 SECRET = "s3cr3t-value"
 
@@ -66,12 +69,18 @@ def test_other_settings_stay_whole(settings):
     [
         ("https://host/v1?key=abc&v=2", "https://host/v1?key=***&v=2"),
         ("https://me:p@ss@host/a@b", "https://***@host/a@b"),
+        ("https://me:pa/ss@host/v1", "https://***@host/v1"),
+        ("postgres://me:12/p@s/s@db.example.org:5432/a", "postgres://***@db.example.org:5432/a"),
+        ("http://host:8000/a@b hf://datasets/a/b@main", "http://host:8000/a@b hf://datasets/a/b@main"),
+        ("host=db password='a b' user=me", "host=db password=*** user=me"),
+        ("Server=db;Pwd={a;b};AccountKey=c+d==;Uid=me", "Server=db;Pwd=***;AccountKey=***;Uid=me"),
+        ("sorted(a, key=len) if password==b", "sorted(a, key=len) if password==b"),
         ("https://host/a.csv?X-Amz-Signature=abc&sig=d", "https://host/a.csv?X-Amz-Signature=***&sig=***"),
         (f"use hf_{'a' * 30} or sk-{'b' * 30} here", "use *** or *** here"),
     ],
 )
 def test_text_is_masked(text, shown):
-    assert masked(text) == shown
+    assert masked(text) == masked(shown) == shown
 
 
 @pytest.mark.parametrize("config", [MultiAdvConfig, GRPOConfig])
@@ -121,3 +130,52 @@ def test_a_recipe_saves_and_prints_no_credential(tiny_model, tmp_path, capsys, c
     assert "did not store 'access_token' of reward 1" in printed.err
     assert SECRET not in printed.out + printed.err + caplog.text
     assert files_with_the_secret(tmp_path) == [tmp_path / "recipe.yaml"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"reward_targets": {"no_secret": {"at_least": 1}, "has_key": {"at_most": {"auth": 2}}}},
+        {"task_shares": {"auth": 1}, "mixture": {"auth": {"share": 1}, "env": {"dataset_name": "a"}}},
+    ],
+)
+def test_a_users_names_are_not_withheld(settings):
+    assert without_credentials(settings) == settings
+
+
+@pytest.mark.parametrize("task", ["auth", "schema"])
+def test_a_tasks_own_credentials_are(task):
+    assert without_credentials({"mixture": {task: {"task_kwargs": {"api_key": SECRET}}}}) == {
+        "mixture": {task: {"task_kwargs": {}}}
+    }
+
+
+def test_a_new_target_is_a_change_whatever_its_rewards_name():
+    assert changes({"reward_targets": {}}, {"reward_targets": {"no_secret": {"at_least": 1}}})
+
+
+def test_a_key_that_a_reward_echoes_is_not_printed(tiny_model, tmp_path, capsys):
+    (tmp_path / "paid.py").write_text(
+        "def paid(completions, api_key, url, **_):\n    raise OSError(api_key, url[11:])\n"
+    )
+    reward = {"use": "paid.py:paid", "api_key": "made-up-1", "url": "https://me:made/up2@host"}
+    assert main(["train", "--config", str(write_recipe(tmp_path, tiny_model, rewards=[reward]))]) == 2
+    assert "[Errno ***] ***@host" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("source", ["keyword", "environment"])
+def test_nor_is_it_in_pythons_traceback(tiny_model, tmp_path, monkeypatch, source):
+    key = f"made-up-{source}"
+
+    def paid(**_):
+        raise RuntimeError(f"Incorrect key: {key}")
+
+    monkeypatch.setenv("JUDGE_API_KEY", key if source == "environment" else "")
+    with pytest.raises(ValueError, match=r"Incorrect key: \*\*\*") as caught:
+        trained(tiny_model, tmp_path, [partial(paid, api_key=key if source == "keyword" else None)])
+    assert key not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_plain_word_under_a_vague_name_stays_in_text():
+    remember_secrets({"key": "answer", "env": {"WANDB_MODE": "offline"}})
+    assert masked("the answer is offline") == "the answer is offline"

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...credentials import Place, without_credentials
+from ...credentials import Place, holds_names, without_credentials
 from ..build.files import beside, read_recipe
 
 # These change where a run is kept or how it is shown, and not its outcome.
@@ -71,7 +71,11 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
     def shown(settings: Mapping[str, Any], key: str) -> str:
         return repr(settings[key]) if key in settings else "unset"
 
-    same = [key for key in old.keys() & new.keys() if old[key] in (new[key], _as_once_stored(new[key]))]
+    def forms(key: str) -> list[object]:
+        """A missing reward or task is a change, whatever its name."""
+        return [new[key]] if holds_names((key,)) else [new[key], _as_once_stored(new[key])]
+
+    same = [key for key in old.keys() & new.keys() if old[key] in forms(key)]
     keys = [key for key in {**old, **new} if key not in _INCIDENTAL and key not in same]
     if not (old.get("use_vllm") or new.get("use_vllm")):
         keys = [key for key in keys if not key.startswith("vllm_")]

@@ -8,6 +8,7 @@ import torch
 from accelerate.utils import gather, gather_object
 from torch import Tensor, nn
 
+from ...credentials import masked, remember_secrets
 from ...rewards.inspection import is_async
 from ...rewards.once_per_batch import once
 from ..attach.adapter import TRL, moved
@@ -55,9 +56,12 @@ def guarded_rewards(trl: TRL, calculate: Callable[[], Tensor], rows: int, return
     finally:
         trl.reward_funcs = functions
 
-    if messages := gather_object([message for message, _ in failures[:1]]):
+    if failures:  # A reward may hold a key as a keyword or an attribute, or read it from the environment.
+        remember_secrets([getattr(each, "keywords", None) or getattr(each, "__dict__", None) for each in functions])
+    if messages := gather_object([masked(message) for message, _ in failures[:1]]):
         message, cause = failures[0] if failures else (messages[0], None)
-        raise RewardError(message) from cause
+        shown = "".join(traceback.format_exception(cause))
+        raise RewardError(masked(message)) from (cause if masked(shown) == shown else None)
     if getattr(rewards, "shape", None) != (shape := (rows * accelerator.num_processes, len(names))):
         raise moved(f"_calculate_rewards did not return the rewards of all processes, shaped {list(shape)}")
     if rewards.isinf().any():
