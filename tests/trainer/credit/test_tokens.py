@@ -50,7 +50,10 @@ def assert_follows_the_loop(trainer, batch, positions, payments, weights):
         for reward, column in enumerate(paid):
             raw[row, own, reward] = torch.tensor(plain_gae(column, values[:, reward].tolist(), GAMMA, LAM))
     expected = 0
-    for weight, column in zip(weights, raw.unbind(-1), strict=True):
+    for reward, (weight, column) in enumerate(zip(weights, raw.unbind(-1), strict=True)):
+        given = [[value for value in paid[reward] if value is not None] for paid in payments]
+        if len({sum(values) for values in given if values}) == 1:
+            continue  # A constant reward contributes nothing.
         present = column[~column.isnan()]
         expected += weight * ((column - present.mean()) / present.std()).nan_to_num(0)
     torch.testing.assert_close(batch["advantages"], expected, atol=2e-4, rtol=1e-4)
@@ -201,3 +204,12 @@ def test_schedules_and_targets_set_the_weights(tiny_model, tmp_path):
 def test_bad_options_are_refused_before_the_model_loads(tmp_path, options, message):
     with pytest.raises(ValueError, match=message):
         make_trainer("no-such-model", tmp_path, **{"estimator": "ppo"} | options)
+
+
+def test_a_discount_makes_no_signal_of_a_constant_reward(tiny_model, tmp_path):
+    def constant(prompts, **_):
+        return [1.0] * len(prompts)
+
+    options = {"estimator_kwargs": {"gamma": GAMMA}, "max_completion_length": 40, "max_steps": 1}
+    [batch] = trained(tiny_model, tmp_path, [constant], **PPO, **options).batches
+    assert len(set(map(len, completions_in(batch)))) > 1 and not batch["advantages"].any()

@@ -45,8 +45,9 @@ class CriticCredit:
         if trl.training:
             critic.fit(states, targets[rollout.rows][own])
 
-        # Where all completions earn the same, standardising would blow up the critic's errors.
-        silent = ~Moments(targets[:, 0], (0,), ddof=0).varies
+        # Where all completions earn the same, standardising would blow up the critic's errors, or a discount's
+        # differences of length.
+        silent = ~Moments(returns(paid, 1.0)[:, 0], (0,), ddof=0).varies
         if trl.training and trl.state.global_step < self._setup.options.critic_warmup_steps:
             silent[:] = True
         raw = token_advantages(paid, values, estimator.gamma, estimator.lam).masked_fill(silent, 0)
