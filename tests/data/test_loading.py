@@ -101,7 +101,7 @@ def test_held_out_rows_depend_on_neither_order_nor_cap_nor_system_prompt(load):
 
 def test_copies_of_a_prompt_stay_on_one_side(load):
     train, held_out = load(numbered(10) * 3, eval_size=6)
-    assert (len(train), len(held_out)) == (24, 6)
+    assert (len(train), len(held_out)) == (24, 2)
     assert not set(held_out["answer"]) & set(train["answer"])
 
 
@@ -216,7 +216,7 @@ def test_near_copies_of_a_question_stay_on_one_side(load, tmp_path, caplog, kind
     first = [{"prompt": f"What's René's {number} + 1?", "answer": number} for number in range(20)]
     second = [{**row, "prompt": COPIES[kind](row["prompt"])} for row in first]
     train, held_out = load(first + second, eval_size=10)
-    assert (len(train), len(held_out)) == (30, 10)
+    assert (len(train), len(held_out)) == (30, 10 if kind == "parts" else 5)  # Those have a system message.
     assert not set(held_out["answer"]) & set(train["answer"])
     load(first, eval_dataset_name=write(tmp_path / "test.jsonl", second[:3]))
     assert "3 held-out prompts" in caplog.text
@@ -225,3 +225,15 @@ def test_near_copies_of_a_question_stay_on_one_side(load, tmp_path, caplog, kind
 def test_rows_without_copies_are_held_out_as_in_stored_runs(load):
     rows = [{"prompt": f"What is {number} + 1?", "answer": number} for number in range(20)]
     assert list(load(rows, eval_size=5)[1]["answer"]) == [7, 8, 9, 15, 17]
+
+
+def test_a_repeated_question_is_held_out_once(load, tmp_path, caplog):
+    test = write(tmp_path / "test.jsonl", [{**row, "id": n} for n, row in enumerate(numbered(5, start=50) * 8)])
+    assert list(load(numbered(4), eval_dataset_name=test)[1]["answer"]) == [row["answer"] for row in numbered(5, 50)]
+    assert "The 40 held-out rows" in caplog.text and "copies of 5 prompts" in caplog.text
+    assert len(set(load(numbered(4), eval_dataset_name=test, eval_size=3)[1]["answer"])) == 3
+
+
+def test_another_system_message_or_image_makes_another_question(load, tmp_path):
+    rows = [{"prompt": [system(rule), user("Go.")], "image": image} for rule in "ab" for image in "cd"]
+    assert len(load(numbered(4), eval_dataset_name=write(tmp_path / "test.jsonl", rows * 2))[1]) == 4

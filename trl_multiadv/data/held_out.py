@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from trl_multiadv.data.prompts import Prompt
 from trl_multiadv.data.table import Table, row_count
+from trl_multiadv.data.tools import TOOLS_COLUMN
 
 # Every word and sign, but not the spaces between them or the invisible characters that come with pasted text.
 _TOKEN = re.compile(r"\w+|[^\s\u200b-\u200f\u2060\ufeff]")
@@ -40,6 +41,21 @@ def sample(table: Table, size: float, whole_rows: bool = False) -> Table:
     return table.take(sorted(sorted(range(len(table)), key=hashes.__getitem__)[: row_count(size, len(table))]))
 
 
+def without_copies(table: Table, whole_rows: bool = False, task_column: str | None = None) -> Table:
+    """One row for each question, since intervals take every row for independent evidence.
+
+    Another system message, task, set of tools or image makes another question.
+    """
+    telling = [name for name in table.columns if whole_rows or name in (TOOLS_COLUMN, "image", "images", task_column)]
+    cells = _cells(table, [name for name in telling if name != "prompt"])
+    hashes, prompts, kept = _hashes(table, whole_rows), table.values("prompt"), dict[tuple[str, ...], int]()
+    for index in sorted(range(len(table)), key=hashes.__getitem__):
+        prompt = prompts[index]
+        system = "" if isinstance(prompt, str) else repr([each for each in prompt if each["role"] == "system"])
+        kept.setdefault((question(prompt), system, cells[index]), index)
+    return table if len(kept) == len(table) else table.take(sorted(kept.values()))
+
+
 def count_shared(train: Table, held_out: Table, whole_rows: bool = False) -> int:
     return len(set(_questions(train, whole_rows)) & set(_questions(held_out, whole_rows)))
 
@@ -62,10 +78,14 @@ def _questions(table: Table, whole_rows: bool) -> list[str]:
 
 
 def _other_cells(table: Table, whole_rows: bool) -> list[str]:
+    return _cells(table, [name for name in table.columns if whole_rows and name != "prompt"])
+
+
+def _cells(table: Table, columns: list[str]) -> list[str]:
     """As stored, since an image's text would change from run to run."""
-    if not whole_rows or table.columns == ["prompt"]:
+    if not columns:
         return [""] * len(table)
-    rows = table.without("prompt").dataset.with_format("arrow")[:].to_pylist()
+    rows = table.dataset.select_columns(columns).with_format("arrow")[:].to_pylist()
     return [json.dumps(row, sort_keys=True, default=str) for row in rows]
 
 

@@ -11,7 +11,7 @@ from datasets import Dataset
 from trl_multiadv.data import tasks
 from trl_multiadv.data.arguments import DataArguments, as_mapping
 from trl_multiadv.data.columns import ANSWER_COLUMNS, arrange_columns, check_filled, drop_reserved
-from trl_multiadv.data.held_out import count_shared, hold_out, sample
+from trl_multiadv.data.held_out import count_shared, hold_out, sample, without_copies
 from trl_multiadv.data.prompts import build_prompts, prompt_columns
 from trl_multiadv.data.sources import WHOLE, Splits, open_source
 from trl_multiadv.data.table import Table
@@ -32,6 +32,7 @@ def load_splits(
     base: Path | None = None,
     whole_rows: bool = False,
     rows: Table | None = None,
+    task_column: str | None = None,
 ) -> tuple[Dataset, Dataset | None]:
     """The training rows and the held-out rows, if there are any, each with a `prompt` column as TRL takes it.
 
@@ -55,11 +56,11 @@ def load_splits(
 
     if held_out is None and arguments.eval_size:
         train, held_out = hold_out(_prepare(train, arguments, required_columns), arguments.eval_size, whole_rows)
-        return _first(train, arguments.max_train_samples).dataset, held_out.dataset
+        return _first(train, arguments.max_train_samples).dataset, _distinct(held_out, whole_rows, task_column).dataset
     train = _prepare(_first(train, arguments.max_train_samples), arguments, required_columns)
     if held_out is None:
         return train.dataset, None
-    held_out = _prepare(held_out, arguments, required_columns)
+    held_out = _distinct(_prepare(held_out, arguments, required_columns), whole_rows, task_column)
     generated = (arguments.eval_dataset_name or arguments.dataset_name).startswith(tasks.PREFIX)
     if arguments.eval_size and not generated:  # A task has made just as many as were asked for.
         held_out = sample(held_out, arguments.eval_size, whole_rows)
@@ -105,6 +106,14 @@ def _prepare(table: Table, arguments: DataArguments, required: Mapping[str, str]
     check_filled(table, required)
     check_tools(table, arguments.prompt_format)
     return drop_reserved(table, required, arguments.prompt_column)
+
+
+def _distinct(held_out: Table, whole_rows: bool, task_column: str | None) -> Table:
+    distinct = without_copies(held_out, whole_rows, task_column)
+    if len(distinct) < len(held_out):
+        notice = "The %d held-out rows of %s are copies of %d prompts, and each prompt counts once."
+        logger.warning(notice, len(held_out), held_out.name, len(distinct))
+    return distinct
 
 
 def _first(table: Table, count: int | None) -> Table:
