@@ -1,5 +1,6 @@
 import pytest
 import torch
+from trl import GRPOConfig
 
 from tests.trainer.helpers import low, make_trainer, trained
 from trl_multiadv import explain_advantages
@@ -58,3 +59,29 @@ def test_the_trainer_passes_warnings_on(tiny_model, tmp_path, caplog):
 def test_shrinkage_warns_of_a_small_batch(tiny_model, tmp_path, caplog, batch_size, warns):
     make_trainer(tiny_model, tmp_path, estimator="shrinkage", per_device_train_batch_size=batch_size)
     assert ("can be noisier than rloo's" in caplog.text) == warns
+
+
+def test_a_script_from_trl_is_told_what_becomes_of_its_tie_breaker(tiny_model, tmp_path, caplog):
+    def correct(prompts, **_):
+        return [0.0, 0.0, 1.0, 1.0] * (len(prompts) // 4)
+
+    def tie_breaker(prompts, **_):
+        return [0.0, 0.01, 0.0, 0.01] * (len(prompts) // 4)
+
+    trained(tiny_model, tmp_path, (correct, tie_breaker), config=GRPOConfig)
+    assert caplog.text.count("under gdpo: 'correct' 99% → 50%; 'tie_breaker' 1% → 50%.") == 1
+
+
+@pytest.mark.parametrize(("chosen", "warns"), [(None, True), ("low", False)])
+def test_dynamic_sampling_beside_a_target_names_the_remedy(tiny_model, tmp_path, caplog, chosen, warns):
+    options = {"dynamic_sampling": True, "reward_targets": {"wide": {"at_most": 5}}}
+    make_trainer(tiny_model, tmp_path, dynamic_sampling_reward=chosen, **options)
+    assert ("Set dynamic_sampling_reward" in caplog.text) == warns
+
+
+@pytest.mark.parametrize(("second_group", "count"), [([[1, 5], [1, 6]], 1), ([[1, 5], [0, 6]], 0)])
+def test_so_does_any_reward_that_keeps_flat_groups(second_group, count):
+    advisor, weights = Advisor(["correct", "score"], resolve_estimator("gdpo"), filters=True), torch.ones(2)
+    batch = explain_advantages([[[0, 1], [1, 2]], second_group])
+    said = [warning for _ in range(15) for warning in advisor.observe(batch, weights)]
+    assert len(said) == count and all("'correct' is constant, because 'score' varies" in each for each in said)

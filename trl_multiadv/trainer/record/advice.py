@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ...estimators.explain import Explanation
-from ...estimators.registry import Estimator
+from ...estimators.explain import Explanation, explain
+from ...estimators.registry import Estimator, resolve_estimator
 from ...estimators.stats import GROUP, Moments
 from ..rollout import as_compared
 from .collapse import Collapse
@@ -16,6 +16,8 @@ SILENT_BATCHES = 20
 IMBALANCED_BATCHES = 5
 DROWNING_SHARE = 0.9
 SPREAD_RATIO = 10
+UNFILTERED_BATCHES = 10
+_FILTER_REMEDY = "Set dynamic_sampling_reward to the reward that must vary, such as correctness."
 
 # The kind of trouble and the reward; whether this batch shows it; the batches in a row that it takes; the warning.
 Finding = tuple[str, bool, int, str]
@@ -30,8 +32,38 @@ def small_batch_warning(estimator: Estimator, prompts: int) -> str | None:
     )
 
 
+def filtered_target_warning(targets: Sequence[str]) -> str:
+    return (
+        f"Dynamic sampling keeps a group if any reward varies in it, even {targets[0]!r}, which has a target. If that "
+        f"always varies, as a length does, no group is dropped. {_FILTER_REMEDY}"
+    )
+
+
+def shares_notice(names: Sequence[str], estimator: Estimator, own: Explanation, weights: Tensor) -> str | None:
+    """Each reward's share of a batch's advantage under `estimator` and under TRL's sum. None if it has no signal."""
+    summed = explain(own.rewards, resolve_estimator("reward_sum"), weights)
+    if own.contributions is None or summed.contributions is None:
+        return None
+    ours, theirs = (each.abs().sum((0, 1)) for each in (own.contributions, summed.contributions))
+    if not (ours.any() and theirs.any()):
+        return None
+    shares = zip(names, (theirs / theirs.sum()).tolist(), (ours / ours.sum()).tolist(), strict=True)
+    listed = "; ".join(f"{name!r} {before:.0%} → {after:.0%}" for name, before, after in shares)
+    return f"Each reward's share of this batch's advantage, under TRL's sum → under {estimator.name}: {listed}."
+
+
 class Advisor:
-    def __init__(self, names: Sequence[str], estimator: Estimator, mixed: bool = False, recorded: bool = False) -> None:
+    """`filters` says that dynamic sampling keeps every group in which some reward varies."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        estimator: Estimator,
+        mixed: bool = False,
+        recorded: bool = False,
+        filters: bool = False,
+    ) -> None:
+        self._filters = filters
         self._names, self._estimator, self._mixed, self._recorded = names, estimator, mixed, recorded
         self._streaks: dict[str, int] = {}
         self._said: list[str] = []
@@ -50,6 +82,7 @@ class Advisor:
         )
         group = Moments(explanation.rewards, GROUP, ddof=1)
         findings = [*self._silence(explanation, group, weights, unit), *self._imbalance(explanation, group, weights)]
+        findings += self._unfiltered(group, weights) if self._filters else []
         findings += [(key, True, 1, warning) for key, warning in collapse.items()]
         due = []
         for key, seen, patience, warning in findings:
@@ -93,6 +126,17 @@ class Advisor:
                 f"Reward {name!r} has given no signal for {SILENT_BATCHES} batches: {state}. Unless the model has "
                 "mastered it, check the function, give partial credit, or raise num_generations.",
             )
+
+    def _unfiltered(self, group: Moments, weights: Tensor) -> Iterator[Finding]:
+        varies, counted = group.varies[:, 0], weights != 0
+        always, flat = varies.all(0) & counted, (~varies & (group.count[:, 0] > 1)).any(0) & counted
+        yield (
+            "unfiltered",
+            bool(always.any() and flat.any()),
+            UNFILTERED_BATCHES,
+            f"Dynamic sampling keeps groups in which {self._names[int(flat.int().argmax())]!r} is constant, because "
+            f"{self._names[int(always.int().argmax())]!r} varies in every group. {_FILTER_REMEDY}",
+        )
 
     def _imbalance(self, explanation: Explanation, group: Moments, weights: Tensor) -> Iterator[Finding]:
         # A reward that is alone in varying drowns nothing, so only groups where two compete are evidence.

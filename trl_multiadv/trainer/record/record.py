@@ -15,7 +15,7 @@ from ..objectives import OBJECTIVES
 from ..options.setup import Setup
 from ..rollout import Placement, Rollout
 from ..stages import Assignment
-from .advice import Advisor, small_batch_warning
+from .advice import Advisor, filtered_target_warning, shares_notice, small_batch_warning
 from .groups import logged_groups
 from .logs import Logs
 from .metrics import MetricWindow
@@ -30,7 +30,11 @@ class Record:
         self.logs = Logs(trl)
         self.warnings = WarningLog(trl.args.output_dir, trl.accelerator.is_main_process)
         mixed, recorded = setup.options.task_column is not None, bool(setup.options.recorded_rollouts)
-        self.advisor = Advisor(setup.names, setup.estimator, mixed, recorded)
+        filters = setup.options.dynamic_sampling and setup.sampling_reward is None and len(setup.names) > 1
+        self.advisor = Advisor(setup.names, setup.estimator, mixed, recorded, filters and not setup.targets)
+        if filters and setup.targets:
+            self.warn(filtered_target_warning(list(setup.named_targets)))
+        self._owes_shares = False
         self.batches = 0
         if warning := small_batch_warning(setup.estimator, trl.args.generation_batch_size // trl.num_generations):
             self.warn(warning)
@@ -38,6 +42,7 @@ class Record:
     def announce_default(self) -> None:
         """A script that only changed its trainer's class has also changed its algorithm."""
         if self._trl.loss_type not in OBJECTIVES:
+            self._owes_shares = len(self._setup.names) > 1
             self.warn(
                 f"Rewards are combined by {self._setup.estimator.name}, which standardises each one, and not by TRL's "
                 "plain sum. Pass estimator='reward_sum' for TRL's algorithm, or name an estimator to silence this."
@@ -55,6 +60,11 @@ class Record:
         if not trl.training:
             return
         self.warnings.step = trl.state.global_step + 1
+        if self._owes_shares and (
+            notice := shares_notice(self._setup.names, self._setup.estimator, explanation, weights)
+        ):
+            self._owes_shares = False
+            self.warn(notice)
         chosen = weights.clone()
         chosen[list(self._setup.targets)] = 0  # Targets have warnings of their own.
         for warning in self.advisor.observe(explanation, chosen, rollout.completions):
@@ -78,6 +88,7 @@ class Record:
     def rewind(self, step: int, batches: int) -> None:
         """Go back to where training is about to go on from."""
         self.batches, self.warnings.step = batches, step
+        self._owes_shares &= not step
         if self._keeps_log and (aside := reward_log.rewind(self._trl.args.output_dir, step)) and not step:
             self.warn(f"The reward log of an earlier run in this folder was moved to {aside}.")
 
