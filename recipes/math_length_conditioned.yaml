@@ -10,7 +10,8 @@ lora_target_modules: all-linear
 
 dataset_name: agentica-org/DeepScaleR-Preview-Dataset
 prompt_column: problem
-system_prompt: 'Reason step by step, and put the final answer in \boxed{}.'
+# The model's makers advise against a system prompt.
+prompt_template: '{problem} Reason step by step, and put the final answer in \boxed{}.'
 eval_size: 128
 
 estimator: gdpo
