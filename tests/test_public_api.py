@@ -1,8 +1,11 @@
 """The public interface. Programs depend on every name here, so add to these lists and never rename or remove."""
 
 import argparse
+import ast
 import inspect
 import re
+import sys
+import tomllib
 from dataclasses import MISSING, fields
 from importlib import import_module
 from pathlib import Path
@@ -47,6 +50,7 @@ FLAGS = {
     "check": "--config --json --list-keys --reference-column",
     "train": "--config --json --list-keys",
     "frontier": "--config --json --list-keys --vary",
+    "merge": "run output --dtype --trust-remote-code",
     "eval": "--config --json --list-keys --model --pass-threshold --task",
     "compare": "--config --json --list-keys --estimators --seeds --set --quiet",
     "report": "run --output",
@@ -96,6 +100,7 @@ KEYS = {
     "system_prompt": None,
     "system_column": None,
     "prompt_format": "chat",
+    "continue_final_message": False,
 }
 
 
@@ -209,3 +214,16 @@ def test_recipes_use_no_private_name_of_the_trainer():
 
 def test_benchmarks_and_builders_import_no_test():
     assert [path for path, text in sources("benchmarks", "builders").items() if re.search(r"from tests\b", text)] == []
+
+
+def test_every_imported_library_is_declared():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    wanted = [
+        *project["dependencies"],
+        *(each for extra in project["optional-dependencies"].values() for each in extra),
+    ]
+    declared = {re.match(r"[\w-]+", each)[0].replace("-", "_").replace("pyyaml", "yaml") for each in wanted}
+    nodes = [node for text in sources("trl_multiadv").values() for node in ast.walk(ast.parse(text))]
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names - declared == set()

@@ -16,6 +16,7 @@ COMMANDS = {
     "frontier": "Get a model for each of several bounds, from two runs.",
     "report": "Write one HTML page that explains a run.",
     "eval": "Score a model or adapter on a recipe's held-out prompts.",
+    "merge": "Merge a run's adapter into its base model, and check the result.",
     "compare": "Run one recipe across estimators and seeds, and compare the results.",
     "replay": "Run every estimator over recorded rewards, without a model.",
     "plot": "Draw reward curves, weights, shares or a trade-off from run folders.",

@@ -11,7 +11,7 @@ from pydantic import Field, create_model
 from trl_multiadv.validation import Count, Number, Options
 
 
-def _key(meaning: str, default: str | None = None) -> Any:
+def _key(meaning: str, default: object = None) -> Any:
     return field(default=default, metadata={"help": meaning})
 
 
@@ -42,6 +42,7 @@ class DataArguments:
     prompt_format: Literal["chat", "plain"] = _key(
         "'chat' goes through the model's chat template; 'plain' is sent as it is.", "chat"
     )
+    continue_final_message: bool = _key("Have the model continue a conversation's last assistant message.", False)
 
     def __post_init__(self) -> None:
         vars(self).update(_Checked.parse(vars(self)))

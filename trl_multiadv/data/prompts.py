@@ -40,7 +40,8 @@ def build_prompts(table: Table, arguments: DataArguments) -> list[Prompt]:
         row = {name: values[index] for name, values in columns.items()}
         try:
             messages = _conversation(row, arguments)
-            question = _without_answer(messages)
+            begun = arguments.continue_final_message and messages[-1]["role"] == "assistant"
+            question = messages if begun else _without_answer(messages)
             prompts.append(_prompt(question, row, arguments))
         except ValueError as error:
             raise ValueError(f"{table.where(index)}: {error}") from None

@@ -58,7 +58,7 @@ def compare_recipe(
         splits[name] = loaded[source]
         if splits[name][1] is None:
             raise ValueError("A comparison needs held-out prompts. Set eval_size or eval_dataset_name.")
-        recipe.check_model()
+        recipe.check_model(*splits[name])
 
     display = {"disable_tqdm": True} if quiet else {}
     with exclusive(folder), ExitStack() as stack:

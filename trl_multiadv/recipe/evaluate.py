@@ -88,7 +88,7 @@ def evaluate_recipe(
             raise ValueError("The recipe has no held-out prompts. Set eval_size or eval_dataset_name.")
         if task is not None:
             held_out = _only(task, recipe, held_out)
-        recipe.check_model()
+        recipe.check_model(held_out=held_out)
         # A run may have moved since it recorded its output_dir.
         home = (overrides or {}).get("output_dir") or (settings["output_dir"] if config else folder)
         saved = on_main_process(lambda: _unused_file(Path(str(home)))) if recipe.args.log_completions else None

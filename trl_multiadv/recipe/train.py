@@ -25,6 +25,7 @@ from .evaluate import describe_held_out, judge_targets, score_held_out
 from .run.folder import exclusive, make_room
 from .run.processes import on_main_process
 from .run.progress import Progress, library_bars, say
+from .run.resuming import check_resume
 from .run.stored_settings import changes, recordable, run_record
 from .run.write_up import carry_over_completions, dispensable, try_report
 
@@ -54,7 +55,7 @@ def run_recipe(
     settings, base = read_settings(config, overrides)
     recipe = build_recipe({"disable_tqdm": True, **settings} if quiet else settings, base)
     splits = recipe.load_data()
-    recipe.check_model()
+    recipe.check_model(*splits)
     return train(recipe, splits, quiet=quiet)
 
 
@@ -84,7 +85,8 @@ def train(
         described = None if held_out is None else describe_held_out(recipe, held_out)
         judged = judge_targets(recipe, scores.after)
         with dispensable("the model card"):  # Before the model is saved, since that may push both to the Hub.
-            trainer.describe_results({**_figures(start.record, scores.after), "held_out": described, "targets": judged})
+            context = {"held_out": described, "targets": judged, "settings": start.record["settings"]}
+            trainer.describe_results(_figures(start.record, scores.after) | context)
             trainer.create_model_card(model_name=Path(recipe.args.hub_model_id or folder.resolve()).name)
         with writing_to(folder):
             if recipe.options.save_final_model:
@@ -138,6 +140,7 @@ def _prepare(recipe: Recipe, folder: Path) -> _Start:
     if checkpoint:
         finished = (Path(checkpoint).resolve().parent / RESULTS_FILE).is_file()
         check_steps_left(Path(checkpoint), recipe.args, finished=finished)
+        check_resume(recipe, Path(checkpoint), settings)
         say(f"Resuming from {checkpoint}.")
         if earlier := read_record(Path(checkpoint).resolve().parent / RUN_FILE, "settings", "before"):
             if before := earlier["before"]:

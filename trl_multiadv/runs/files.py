@@ -13,6 +13,7 @@ RESULTS_FILE = "results.json"
 COMPARISON_FILE = "comparison.json"
 FRONTIER_FILE = "frontier.json"
 WARNINGS_FILE = "warnings.json"
+BASE_FILE = "multiadv_base_config.json"
 REPORT_FILE = "report.html"
 TRAINER_STATE_FILE = "trainer_state.json"
 

@@ -18,6 +18,7 @@ from .objectives import OBJECTIVES
 from .objectives.policy_gradient import PolicyGradient
 from .objectives.regression import Regression
 from .options.combinations import F, refuse_clashes
+from .options.model import check_trainable, tied_embeddings_warning
 from .options.setup import Setup
 from .record.record import Record
 from .rollout import Batch, Inputs, as_compared, trim_advantages
@@ -33,7 +34,7 @@ class Pipeline:
     def __init__(self, trl: TRL, setup: Setup, fast: FastPath) -> None:
         self._trl, self._setup = trl, setup
         self.record = Record(trl, setup)
-        self.generation = Generation(trl, setup.per_turn, setup.options.task_column)
+        self.generation = Generation(trl, setup.per_turn, setup.options.task_column, self.record.warn)
         self.evaluation = Evaluation(trl, self.generation)
         sampling = DynamicSampling(trl, setup, self.generation, self.record.warn)
         schedules = WeightSchedules(setup.schedules, setup.names)
@@ -66,6 +67,14 @@ class Pipeline:
         if setup.options.kl_at_most is not None:
             self.kl_budget = self.stateful["kl_budget"] = KlBudget(setup.options.kl_at_most, trl.beta)
         self._new_batch: Batch | None = None
+
+    def check_start(self) -> None:
+        """Refuse a run that would train nothing, or fail on a prompt, before it touches a file."""
+        check_trainable(self._trl.model)
+        templated = not self._uses.get(F.ROLLOUT_FUNC)
+        for warning in (tied_embeddings_warning(self._trl.model), templated and self.generation.check_prompts()):
+            if warning:
+                self.record.warn(warning)
 
     def batch(self, inputs: Inputs) -> Batch:
         trl, training = self._trl, self._trl.training

@@ -1,6 +1,7 @@
 """MultiAdvTrainer: every override of TRL, each handing over to a stage."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ from ..estimators.registry import EstimatorChoice
 from ..fast.logprobs import LogProbs
 from ..runs.checkpoints import SNAPSHOTS
 from .attach.adapter import TRL, Tokenized, Tokenizer, check_overrides
+from .attach.adapter_files import save_beside_adapter
 from .attach.environments import own_weights_aside, weigh_own_rewards
+from .attach.media import readable_result
 from .attach.precision import model_preserved, restore_qlora_adapters, trained_weights
 from .attach.safe_config import made_safe
 from .attach.saved_adapter import with_adapter_loaded
@@ -28,6 +31,7 @@ from .options.recorded import check_recorded
 from .options.setup import Setup
 from .pipeline import Pipeline
 from .record.model_card import ModelCard
+from .resume.changes import current_settings_kept
 from .resume.resume import Resume
 from .rollout import Inputs
 from .sources.held_out import HeldOut, Scored
@@ -141,7 +145,7 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def _tokenize_prompts(self, prompts: list[object]) -> Tokenized:
-        return self._pipeline.generation.row_tools.tokenize(prompts)
+        return self._pipeline.generation.tokenize(prompts)
 
     @override
     def _generate(self, *args: Any, **kwargs: Any) -> Any:
@@ -151,8 +155,14 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def _generate_single_turn(self, prompt_ids: Any, images: object, *args: Any, **kwargs: Any) -> Any:
-        with self._fast.decoding(has_images=images is not None), common_draws(self._trl), model_preserved(self._trl):
-            return super()._generate_single_turn(prompt_ids, images, *args, **kwargs)
+        trl, stops = self._trl, self._pipeline.generation.stops
+        with stops.generating(), self._fast.decoding(images is not None), common_draws(trl), model_preserved(trl):
+            completions, *rest = super()._generate_single_turn(prompt_ids, images, *args, **kwargs)
+        return [stops.unpadded(ids) for ids in completions], *rest
+
+    @override
+    def _get_tool_suffix_ids(self, tool_messages: list[Mapping[str, object]]) -> list[int]:
+        return super()._get_tool_suffix_ids([readable_result(self._trl, each) for each in tool_messages])
 
     @override
     def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> Tensor:
@@ -206,6 +216,7 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> Any:
+        self._pipeline.check_start()
         expire_weights(self._trl)
         if checkpoint := self._resume.start(resume_from_checkpoint):
             self._ensure.judge.adopt(Path(checkpoint).parent / SNAPSHOTS)
@@ -233,6 +244,21 @@ class MultiAdvTrainer(GRPOTrainer):
     @override
     def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
         return meets_targets(metrics, self._setup) and super()._determine_best_metric(metrics, trial)
+
+    @override
+    def _save(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
+        super()._save(output_dir, *args, **kwargs)
+        save_beside_adapter(self._trl, output_dir)
+
+    @override
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        with current_settings_kept(self._trl) if checkpoint else nullcontext():
+            super()._load_optimizer_and_scheduler(checkpoint)
+
+    @override
+    def _load_rng_state(self, checkpoint: str | None) -> None:
+        if not self._resume.reseeded:
+            super()._load_rng_state(checkpoint)
 
     @override
     def _load_best_model(self) -> None:

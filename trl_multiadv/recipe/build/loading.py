@@ -8,10 +8,13 @@ from typing import Any
 
 from trl import ModelConfig
 
+from ...credentials import remember_secrets
+from ...data.arguments import as_mapping
 from ...data.loading import DataArguments
 from ...data.mixture import Mixture
 from ...rewards.environment import has_own_reward
 from ...rewards.from_recipe import RecipeReward, build_rewards
+from ...trainer.attach import prefill
 from ...trainer.attach.saved_adapter import base_of, is_adapter
 from ...trainer.config import MultiAdvConfig
 from ...trainer.objectives import OBJECTIVES
@@ -48,6 +51,8 @@ def overlay(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[s
 
 def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
     os.environ.update({str(name): str(value) for name, value in (settings.get("env") or {}).items()})
+    remember_secrets(settings)
+    written, settings = dict(settings), _with_prefill(settings)
     mixture = Mixture.parse(settings) if settings.get("mixture") else None
     of_mixture = mixture.config(settings.get("task_shares")) if mixture else {}
     agent = build_agent({**settings, **of_mixture}, base)
@@ -92,7 +97,17 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
         scales[:] = [scale or "group" for scale in setup.estimator.keywords.get("scale", scales)]
     method = args.loss_type if args.loss_type in OBJECTIVES else setup.estimator.name
     options, data = build_section(RecipeArguments, values), build_section(DataArguments, values)
-    return Recipe(dict(settings), base, options, data, model, args, rewards, agent, method, setup, adapter, mixture)
+    return Recipe(written, base, options, data, model, args, rewards, agent, method, setup, adapter, mixture)
+
+
+def _with_prefill(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The data and the chat template must agree on `continue_final_message`, so it may be set for either."""
+    template = as_mapping("chat_template_kwargs", settings.get("chat_template_kwargs"))
+    shared = {prefill.KEY: True, **settings} if template.get(prefill.KEY) else settings
+    parts = [shared, *(settings.get("mixture") or {}).values()]
+    if any(isinstance(part, Mapping) and part.get(prefill.KEY) for part in parts):
+        return {**shared, "chat_template_kwargs": template | {prefill.KEY: True}}
+    return shared
 
 
 def _reward_settings(settings: Mapping[str, Any], rewards: list[RecipeReward]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from ...data.mixture import Mixture
 from ...rewards.from_recipe import RecipeReward
 from ...trainer.attach.saved_adapter import init_kwargs_were_used, load_adapter
 from ...trainer.config import MultiAdvConfig
+from ...trainer.options.context import Context
 from ...trainer.options.recorded import check_recorded
 from ...trainer.options.setup import Setup
 from ...trainer.options.tasks import check_tasks
@@ -28,6 +29,7 @@ from .files import beside
 from .recorded import splits_of_dump
 
 Splits = tuple[Dataset, Dataset | None]
+_CONTEXT_KEYS = ("max_position_embeddings", "rope_parameters", "rope_scaling")
 
 
 @dataclass
@@ -64,7 +66,11 @@ class Recipe:
                 self.data, (train, held_out) = splits_of_dump(self.data, self.args, model, self.base, columns())
             else:
                 train, held_out = load_splits(
-                    self.data, required_columns=columns(), base=self.base, whole_rows=whole_rows
+                    self.data,
+                    required_columns=columns(),
+                    base=self.base,
+                    whole_rows=whole_rows,
+                    task_column=self.args.task_column,
                 )
         options = self.setup.options
         check_tasks(options.task_column, options.task_shares, train)
@@ -81,7 +87,7 @@ class Recipe:
             self.args.recorded_rollouts = beside(self.base, path)
             check_recorded([reward.func for reward in self.rewards], self.args, splits[0])
 
-    def check_model(self) -> None:
+    def check_model(self, train: Dataset | None = None, held_out: Dataset | None = None) -> None:
         """Fail now, on the model's small files, if its name is wrong or it cannot take the prompts."""
         name = self.model.model_name_or_path
         self._check_vllm_length()
@@ -91,16 +97,18 @@ class Recipe:
         source = {key: options[key] for key in ("revision", "trust_remote_code")}
         try:
             config = AutoConfig.from_pretrained(name, **source)
-            # A multimodal model may keep its template with its processor.
-            needs_template = self.data.prompt_format == "chat" and config.get_text_config() is config
-            loaded = AutoTokenizer.from_pretrained(tokenizer, **source) if needs_template else None
+            loaded = AutoTokenizer.from_pretrained(tokenizer, **source)
         except (OSError, ValueError) as error:
             what = f"{name!r}, the base model of {self.adapter}" if self.adapter else f"model_name_or_path {name!r}"
             raise ValueError(masked(f"Cannot load {what}: {error}")) from error
-        if loaded is not None and not loaded.chat_template:
+        # A multimodal model may keep its template with its processor.
+        needs_template = self.data.prompt_format == "chat" and config.get_text_config() is config
+        if needs_template and not loaded.chat_template:
             raise ValueError(f"{name} has no chat template. Set prompt_format: plain, or take its instruct version.")
-        if loaded is not None and self.agent:
+        if needs_template and self.agent:
             self.agent.check_tokenizer(loaded, str(name))
+        config.update({key: value for key, value in options.items() if key in _CONTEXT_KEYS})
+        Context(config, self.args).check_data({"training": train, "held-out": held_out}, loaded, self.agent.tools)
 
     def open_trainer(self, splits: Splits) -> AbstractContextManager[MultiAdvTrainer]:
         """A trainer whose vLLM engine, if it has one, ends with the block."""

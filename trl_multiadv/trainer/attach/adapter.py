@@ -106,14 +106,18 @@ class TRL:
     model = _Field[nn.Module]()
     model_wrapped = _Field[nn.Module]()
     ref_model = _Field[nn.Module | None]()
+    optimizer = _Field[torch.optim.Optimizer]()
+    lr_scheduler = _Field[Any]()
+    hub_model_id = _Field[str | None]()
     is_fsdp_enabled = _Field[bool]()
     tokenizer = _Field[Tokenizer]("_tokenizer")
     eos_token_ids = _Field[list[int]]()
     train_dataset = _Field[Dataset]()
     eval_dataset = _Field[Dataset | dict[str, Dataset]]()
     chat_template = _Field[str | None]()
-    _template_kwargs = _Field[dict[str, object]]("chat_template_kwargs")
-    _processor = _Field[Any]("processing_class")
+    template_kwargs = _Field[dict[str, object]]("chat_template_kwargs")
+    processor = _Field[Any]("processing_class")
+    reads_images = _Field[bool]("_is_vlm")
 
     reward_funcs = _Field[list[Callable[..., object]]]()
     reward_names = _Field[list[str]]("reward_func_names")
@@ -222,8 +226,8 @@ class TRL:
             self.tools = own
 
     def chat_text(self, messages: list[object], opens_turn: bool) -> str:
-        options = {"chat_template": self.chat_template, "add_generation_prompt": opens_turn, **self._template_kwargs}
-        return self._processor.apply_chat_template(messages, tokenize=False, **options)
+        options = {"chat_template": self.chat_template, "add_generation_prompt": opens_turn, **self.template_kwargs}
+        return self.processor.apply_chat_template(messages, tokenize=False, **options)
 
     def generate_and_score(self, inputs: Inputs) -> tuple[Batch, Table]:
         """The batch, and the rows that TRL would have added to its table. The record chooses what that shows."""
@@ -247,6 +251,11 @@ class TRL:
         self._pending_metrics.clear()
         self._pending_extra_logs.clear()
         return figures
+
+    def rename_vllm_option(self, name: str, **options: object) -> None:
+        """Give vLLM's sampling `options` in place of the user's `name`."""
+        given = self._vllm.generation_kwargs
+        self._vllm.generation_kwargs = {key: value for key, value in given.items() if key != name} | options
 
     def close_vllm(self) -> None:
         """Shut down a colocated engine, or free the port over which the main process sends weights to a server."""

@@ -3,12 +3,13 @@
 import inspect
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from peft import PeftModel
+from transformers import PreTrainedModel
 from transformers.models.auto import AutoProcessor, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import create_model_from_path
@@ -28,10 +29,30 @@ def base_of(adapter: str | Path) -> str | None:
     return json.loads((Path(adapter) / CONFIG_FILE).read_bytes()).get("base_model_name_or_path")
 
 
+def load_base(adapter: Path, base: str | None, options: dict[str, Any]) -> PreTrainedModel:
+    if not base:
+        raise ValueError(f"{adapter / CONFIG_FILE} names no base_model_name_or_path. Add it there.")
+    try:
+        return create_model_from_path(base, **options)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"Cannot load {base!r}, the base model of the adapter in {adapter}: {error}") from error
+
+
+def load_processor(adapter: Path, trust: dict[str, bool]) -> Any:
+    """The adapter's own, if it has one. It may have been trained with a template, or tokens, that the base lacks."""
+    if not (adapter / "tokenizer_config.json").is_file():
+        return None
+    loader: Any = AutoProcessor if any(adapter.glob("*processor_config.json")) else AutoTokenizer
+    return loader.from_pretrained(adapter, padding_side="left", truncation_side="left", **trust)
+
+
+def make_room_for_tokens(model: PreTrainedModel, tokenizer: Sized) -> None:
+    if len(tokenizer) > model.config.get_text_config().vocab_size:
+        model.resize_token_embeddings(len(tokenizer))
+
+
 def load_adapter(adapter: Path, args: GRPOConfig | None, given: dict[str, Any], base: str | None = None) -> PeftModel:
     """The base model with the adapter, ready to train. `given`, the trainer's keywords, is changed to suit it."""
-    if not (base := base or base_of(adapter)):
-        raise ValueError(f"{adapter / CONFIG_FILE} names no base_model_name_or_path. Add it there.")
     if given.pop("peft_config", None) is not None:
         logger.warning("Training goes on with the adapter in %s and its own settings; no new one is made.", adapter)
     trust = {"trust_remote_code": bool(args and args.trust_remote_code)}
@@ -40,20 +61,11 @@ def load_adapter(adapter: Path, args: GRPOConfig | None, given: dict[str, Any], 
         options["quantization_config"] = quantization
     if args and args.world_size > 1:
         options["device_map"] = None
-    try:
-        model = create_model_from_path(base, **options)
-    except (OSError, ValueError) as error:
-        raise ValueError(f"Cannot load {base!r}, the base model of the adapter in {adapter}: {error}") from error
-
-    # The adapter may have been trained with a chat template, or tokens, that the base model lacks.
-    if given.get("processing_class") is None and (adapter / "tokenizer_config.json").is_file():
-        loader: Any = AutoProcessor if any(adapter.glob("*processor_config.json")) else AutoTokenizer
-        given["processing_class"] = loader.from_pretrained(
-            adapter, padding_side="left", truncation_side="left", **trust
-        )
-    tokenizer = getattr(given.get("processing_class"), "tokenizer", given.get("processing_class"))
-    if tokenizer is not None and len(tokenizer) > model.config.get_text_config().vocab_size:
-        model.resize_token_embeddings(len(tokenizer))
+    model = load_base(adapter, base or base_of(adapter), options)
+    if given.get("processing_class") is None:
+        given["processing_class"] = load_processor(adapter, trust)
+    if (processor := given["processing_class"]) is not None:
+        make_room_for_tokens(model, getattr(processor, "tokenizer", processor))
     # ZeRO-3 gathers parameters of one type only, so there an adapter keeps the type of an unquantized model.
     plugin = getattr(args, "deepspeed_plugin", None)
     upcast = bool(quantization) or plugin is None or plugin.zero_stage != 3

@@ -30,6 +30,10 @@ class Feature(Enum):
     IMAGES = "images"
     VLLM = "`use_vllm`"
     VLLM_CORRECTION = "vLLM's importance weights"
+    CONTINUOUS_BATCHING = "continuous batching"
+    STOP_STRINGS = "`stop_strings`"
+    MASK_TRUNCATED = "`mask_truncated_completions`"
+    PREFILL = "`continue_final_message`"
     AGENT = "tools or an environment"
     ROLLOUT_FUNC = "`rollout_func`"
     PLAIN_PROMPTS = "`prompt_format: plain`"
@@ -117,6 +121,9 @@ CLASHES: list[tuple[Feature, list[Feature], str]] = [
     (F.DYNAMIC_SAMPLING, [F.IMAGES], "Batches with images cannot be merged."),
     (F.TASKS, [F.DROPPED_COLUMNS], "{1} would remove the column."),
     (F.AGENT, [F.PLAIN_PROMPTS], "Tools work through the chat template. Remove prompt_format: plain."),
+    (F.STOP_STRINGS, [F.MASK_TRUNCATED, F.AGENT], "TRL takes a turn without an end token for one that was cut off."),
+    (F.STOP_STRINGS, [F.CONTINUOUS_BATCHING], "That engine ignores them."),
+    (F.PREFILL, [F.AGENT, F.IMAGES, F.RECORDED], "Only a plain chat reply can be continued."),
     (F.FULL_TRAINING, [F.QUANTIZED, F.SAVED_ADAPTER], "Only an adapter can be trained here. Set use_peft: true."),
     (F.SCORING_ONLY, [F.SHARDING], "The command does not shard the model. Launch it without sharding."),
 ]

@@ -7,7 +7,9 @@ from trl import GRPOConfig
 
 from ...estimators.registry import Estimator
 from ...weights.schedules import Curriculum
-from ..attach.adapter import dataset_columns
+from ..attach import prefill
+from ..attach.media import IMAGE_COLUMNS
+from ..attach.stop_strings import stop_strings_of
 from ..objectives import OBJECTIVES
 from .combinations import F, Uses
 from .setup import OwnOptions, Setup
@@ -49,6 +51,10 @@ def of_config(args: GRPOConfig | None, options: OwnOptions, estimator: Estimator
         F.TASKS: bool(options.task_column),
         F.SHARES: bool(options.task_shares),
         F.DROPPED_COLUMNS: given("remove_unused_columns"),
+        F.STOP_STRINGS: bool(stop_strings_of(given("generation_kwargs"))),
+        F.MASK_TRUNCATED: given("mask_truncated_completions"),
+        F.CONTINUOUS_BATCHING: given("use_transformers_continuous_batching"),
+        F.PREFILL: isinstance(template := given("chat_template_kwargs"), Mapping) and bool(template.get(prefill.KEY)),
         F.VLLM: given("use_vllm"),
         F.VLLM_CORRECTION: given("use_vllm") and given("vllm_importance_sampling_correction"),
         F.TARGET: _each("`reward_targets` for", options.reward_targets),
@@ -60,9 +66,10 @@ def of_config(args: GRPOConfig | None, options: OwnOptions, estimator: Estimator
 
 
 def of_arguments(dataset: object, keywords: Mapping[str, object]) -> Uses:
+    columns = getattr(dataset, "features", None) or {}
     return {
         F.STREAM: dataset is not None and not isinstance(dataset, Sized),
-        F.IMAGES: bool({"image", "images"} & set(dataset_columns(dataset))),
+        F.IMAGES: any("Image(" in repr(columns.get(name)) for name in IMAGE_COLUMNS),  # Alone or in a list.
         F.AGENT: next((f"`{name}`" for name in ("tools", "environment_factory") if keywords.get(name)), None),
         F.ROLLOUT_FUNC: bool(keywords.get("rollout_func")),
     }

@@ -1,17 +1,21 @@
-"""Add a section to the model card that TRL writes: the estimator, the rewards, their targets and the results."""
+"""Give TRL's model card an example that runs, and a section on the estimator, rewards, targets and results."""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...fast.support import transformer_of
 from ...printable import printable
 from ...runs.ensured import describe
 from ..attach.adapter import TRL
 from ..objectives import OBJECTIVES
 from ..options.setup import Setup
+from .quick_start import quick_start
 
 _NEXT_HEADING = "### Framework versions"
+_EXAMPLE = re.compile(r"```python\n.*?```", re.DOTALL)
+_LOCAL_BASE = "[None](https://huggingface.co/None)"
 
 
 class ModelCard:
@@ -23,6 +27,9 @@ class ModelCard:
         if self._trl.accelerator.is_main_process:
             path = Path(self._trl.args.output_dir) / "README.md"
             head, heading, tail = path.read_text(encoding="utf-8").partition(_NEXT_HEADING)
+            base = Path(transformer_of(self._trl.unwrap(self._trl.model)).name_or_path).name
+            head = head.replace(_LOCAL_BASE, _plain(base) or "a local model")
+            head = _EXAMPLE.sub(lambda _: quick_start(self._trl, self.results.get("settings", {})), head, count=1)
             section = self._section() + (f"\n\n{_plain(describe(ensured))}" if ensured else "")
             path.write_text(f"{head.rstrip()}\n\n{section}\n\n{heading}{tail}", encoding="utf-8")
 

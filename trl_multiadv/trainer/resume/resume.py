@@ -13,6 +13,7 @@ from ...runs.files import TRAINER_STATE_FILE, trainer_state
 from ..attach.adapter import TRL
 from ..options.setup import Setup
 from ..pipeline import Pipeline
+from .changes import check_changes, training_settings
 
 
 class Resume:
@@ -22,6 +23,7 @@ class Resume:
         self._trl, self._setup = trl, setup
         self._parts, self._learning, self._record = pipeline.stateful, pipeline.learning, pipeline.record
         self._epochs_done = self.steps_done = 0
+        self.reseeded = False
 
     def start(self, request: str | Path | bool | None) -> str | None:
         """Restore what `request` names, or start afresh. Returns the checkpoint for the Trainer to load."""
@@ -29,6 +31,8 @@ class Resume:
         progress: dict[str, float] = {}
         if checkpoint:
             checkpoints.check_steps_left(checkpoint, self._trl.args)
+            adapter = getattr(self._trl.unwrap(self._trl.model), "active_peft_config", None)
+            check_changes(checkpoint, self._trl.args, adapter)
             progress = trainer_state(checkpoint)
         self._epochs_done, self.steps_done = int(progress.get("epoch") or 0), int(progress.get("global_step", 0))
         self._restore(checkpoint)
@@ -95,6 +99,7 @@ class Resume:
         for name, part in self._learning.items():
             part.load_state_dict(checkpoints.read_tensors(checkpoint, name) if checkpoint else {})
         trl.micro_steps, trl.micro_batches = 0, None
+        self.reseeded = state.get("settings", {}).get("seed", trl.args.seed) != trl.args.seed
         self._record.rewind(self.steps_done, state.get("batches", 0))
         if checkpoint is None:
             return
@@ -123,6 +128,7 @@ class Resume:
         args, options = self._trl.args, self._setup.options
         batching = ("per_device_train_batch_size", "gradient_accumulation_steps", "steps_per_generation")
         settings = {
+            **training_settings(args),
             "rewards": self._setup.names,
             "reward_weights": [float(f"{weight:.7g}") for weight in self._trl.reward_weights.tolist()],
             "estimator": self._setup.estimator.name,

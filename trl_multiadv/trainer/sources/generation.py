@@ -8,7 +8,11 @@ import torch
 from torch import Tensor
 
 from ...rewards.text import Turns
-from ..attach.adapter import TRL, moved
+from ..attach.adapter import TRL, Tokenized, moved
+from ..attach.media import with_usable_images
+from ..attach.prefill import Prefill
+from ..attach.stop_strings import StopStrings
+from ..options.context import Context
 from ..rollout import Inputs, Rollout
 from .reward_guard import guarded_rewards
 from .row_tools import RowTools
@@ -18,8 +22,10 @@ from .turns import count_turns, gather_turns
 
 
 class Generation:
-    def __init__(self, trl: TRL, per_turn: Sequence[str], task_column: str | None) -> None:
-        self._trl, self._task_column = trl, task_column
+    def __init__(self, trl: TRL, per_turn: Sequence[str], task_column: str | None, warn: Callable[[str], None]) -> None:
+        self._trl, self._task_column, self._warn = trl, task_column, warn
+        self.stops, self._prefill = StopStrings(trl), Prefill(trl, warn)
+        self._context = Context(trl.model.config, trl.args)
         self.row_tools = RowTools(trl)
         self._prompts: list[list[int]] = []
         self._tool_masks: list[list[int]] | None = None
@@ -35,7 +41,7 @@ class Generation:
         trl = self._trl
         size = trl.num_generations if trl.training else trl.num_generations_eval
         self.row_tools.begin(inputs)
-        batch, table = trl.generate_and_score(inputs)
+        batch, table = trl.generate_and_score(with_usable_images(trl, inputs, self._warn))
         rewards, lengths, self._rewards, self._lengths = self._rewards, self._lengths, None, None
         if rewards is None or lengths is None:
             raise moved("completions were made without _generate, or scored without _calculate_rewards")
@@ -46,6 +52,18 @@ class Generation:
         columns = {name: list(values) for name, values in table["extra"].items()}
         return Rollout(batch, rewards, lengths[:, 0], lengths[:, 1].bool(), size, rows, turns, tasks, *text, columns)
 
+    def check_prompts(self) -> str | None:
+        trl, sets = self._trl, self._trl.eval_dataset
+        data = {"training": trl.train_dataset, **(sets if isinstance(sets, dict) else {"evaluation": sets})}
+        return self._context.check_data(data, trl.tokenizer, () if trl.environment_factories else trl.tools)
+
+    def tokenize(self, prompts: list[object]) -> Tokenized:
+        with self._prefill.tokenizing(prompts):
+            tokenized = self.row_tools.tokenize(prompts)
+        for ids, prompt in zip(tokenized[0], prompts, strict=True):  # Streams and environments show theirs only now.
+            self._context.check(len(ids), prompt)
+        return tokenized
+
     def measure(
         self, prompts: list[list[int]], completions: list[list[int]], tool_masks: list[list[int]] | None
     ) -> None:
@@ -54,7 +72,8 @@ class Generation:
         masks = [[1] * len(ids) for ids in completions] if tool_masks is None else tool_masks
         endings = {*trl.eos_token_ids, trl.tokenizer.pad_token_id}
         local = [
-            [sum(mask), ids[-1] not in endings, count_turns(mask)] for mask, ids in zip(masks, completions, strict=True)
+            [sum(mask), ids[-1] not in endings and not self.stops.stopped(ids), count_turns(mask)]
+            for mask, ids in zip(masks, completions, strict=True)
         ]
         self._lengths = trl.gather(torch.tensor(local, device=trl.device)).cpu()
 

@@ -1,0 +1,75 @@
+"""Check that prompts, and their completions, fit in the model's context."""
+
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from datasets import Dataset
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+from trl import GRPOConfig
+
+from ...credentials import masked
+from ...data.tools import TOOLS_COLUMN, tools_of
+from ..attach.prefill import template_options
+
+
+class Context:
+    def __init__(self, config: PreTrainedConfig, args: GRPOConfig) -> None:
+        text, self._args = config.get_text_config(), args
+        rotary, limit = getattr(text, "rope_parameters", None) or {}, getattr(text, "max_position_embeddings", None)
+        if limit and rotary.get("factor"):  # Scaling stretches the context, whether or not the config's length says so.
+            limit = max(limit, int(rotary["factor"] * rotary.get("original_max_position_embeddings", limit)))
+        self._limit: float = limit if limit and limit > 0 else float("inf")
+        self._name = "the model's context"
+        # Rotary positions go on past the limit, and vLLM stops at it. A table of positions just ends.
+        self._ends = not rotary and not args.use_vllm
+        if args.use_vllm and args.vllm_mode == "colocate" and args.vllm_max_model_length:
+            self._limit, self._name = args.vllm_max_model_length, "vllm_max_model_length"
+
+    def check(self, tokens: int, prompt: object, where: str = "A prompt") -> str | None:
+        """Refuse a prompt that cannot be answered. Returns a warning if its answer may not fit."""
+        wanted, room = self._args.max_completion_length or 0, self._limit - tokens
+        if room >= max(wanted, 1):
+            return None
+        asked = prompt[-1].get("content") if isinstance(prompt, list) else prompt
+        facts = f"{where} ({reprlib.repr(masked(str(asked)))}) has {tokens} tokens, and {self._name} is {self._limit}"
+        if room < 1:
+            raise ValueError(f"{facts}. Shorten the prompt or remove its row.")
+        message = f"{facts}, which leaves {room} for max_completion_length={wanted}. Lower that, or shorten the prompt."
+        if self._ends:
+            raise ValueError(message)
+        return message
+
+    def check_data(
+        self, datasets: Mapping[str, object], tokenizer: PreTrainedTokenizerBase, tools: Sequence[object] = ()
+    ) -> str | None:
+        """`check` for the longest prompt. A stream, or rows that are made on the fly, cannot be read ahead."""
+        found = [
+            (tokens, prompt, f"Prompt {index + 1} of the {name} data")
+            for name, rows in datasets.items()
+            if isinstance(rows, Dataset) and "prompt" in rows.column_names and rows.format["type"] is None
+            for tokens, index, prompt in self._long_prompts(rows, tokenizer, tools)
+        ]
+        return self.check(*max(found, key=lambda each: each[0])) if found else None
+
+    def _long_prompts(
+        self, rows: Dataset, tokenizer: PreTrainedTokenizerBase, tools: Sequence[object]
+    ) -> Iterator[tuple[int, int, object]]:
+        """A token has at least a byte, so a row with few bytes need not be tokenized. The first sizes the template."""
+        room, frame, longest = self._limit - (self._args.max_completion_length or 1), None, 0
+        read: Iterable[dict[str, Any]] = rows.select_columns(list({"prompt", TOOLS_COLUMN} & set(rows.column_names)))
+        for index, row in enumerate(read):
+            if frame is not None and frame + len(repr(row).encode()) <= max(room, longest):
+                continue
+            if isinstance(prompt := row["prompt"], str):
+                tokens = len(tokenizer(prompt, verbose=False)["input_ids"])
+            elif prompt and tokenizer.chat_template:
+                offered = list(tools) or tools_of(row.get(TOOLS_COLUMN)) or None
+                options = template_options(self._args.chat_template_kwargs, prompt)
+                text = tokenizer.apply_chat_template(prompt, tools=offered, tokenize=False, **options)
+                tokens = len(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+            else:
+                continue
+            frame = tokens if frame is None else frame
+            if tokens > longest:
+                yield (longest := tokens), index, prompt
