@@ -27,7 +27,7 @@ _HOLDS_NAMES = re.compile(
 # a host's name follows; failing that, to the last @ before the path.
 _LOGIN = re.compile(
     r"://(?P<secret>[^/\s:@\[]{0,256}:\S{0,256}(?=@(localhost|[\w-]{1,63}(\.[a-z]|:\d)|\d+\.\d+\.\d+\.\d))"
-    r"|[^/\s]{1,2048}(?=@)|[^/\s:@\[]{0,256}:(?!\d+/)[^\s@]{1,256}(?=@))"
+    r"|[^/\s]+(?=@)|[^/\s:@\[]{0,256}:(?!\d+/)[^\s@]{1,256}(?=@))"
 )
 _PARAMETER = re.compile(r"(?<=[?&])(?P<name>[\w.-]+)=(?P<secret>[^&#\s'\"]+)")
 # As in a connection string. A bare `key` or `token` is too common in code and prose to count here.
