@@ -61,7 +61,7 @@ def frontier_recipe(
     recipe_for(numbers[-1])
     if splits[1] is None:
         raise ValueError("A frontier needs held-out prompts. Set eval_size or eval_dataset_name.")
-    first.check_model()
+    first.check_model(*splits)
     folder = Path(first.args.output_dir)
     with exclusive(folder), library_bars(hidden=first.args.disable_tqdm):
         record = on_main_process(lambda: _register(folder, first, vary, numbers, settings))

@@ -71,7 +71,7 @@ class Pipeline:
     def check_start(self) -> None:
         """Refuse a run that would train nothing, or fail on a prompt, before it touches a file."""
         check_trainable(self._trl.model)
-        templated = not self._uses.get(F.ROLLOUT_FUNC)
+        templated = not self._setup.uses.get(F.ROLLOUT_FUNC)
         for warning in (tied_embeddings_warning(self._trl.model), templated and self.generation.check_prompts()):
             if warning:
                 self.record.warn(warning)

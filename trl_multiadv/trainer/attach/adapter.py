@@ -184,7 +184,7 @@ class TRL:
     @property
     def own_chat_template(self) -> object:
         """The model's own, in place of which TRL may train with `chat_template`."""
-        return self._processor.chat_template
+        return self.processor.chat_template
 
     @property
     def zero_stage(self) -> int:
