@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from datasets import Dataset
 
-from ...data.held_out import hold_out
+from ...data.held_out import hold_out, without_copies
 from ...data.table import Table
 from ...runs.completions import Scored
 from ...targets import KL
@@ -35,7 +35,7 @@ def keep_apart(train: object, given: object, options: OwnOptions, whole_rows: bo
     if options.task_column and options.task_shares:
         tasks = rows_by_task(train, options.task_column)
         shares = {task: share for task, share in options.task_shares.items() if share}
-    chosen: list[int] = []
+    chosen, apart = list[int](), set[int]()
     for task, share in shares.items():
         rows, wanted = list(tasks[task]), math.ceil(size * share / sum(shares.values()))
         name = f"task {task!r}" if task else "the training data"
@@ -43,8 +43,9 @@ def keep_apart(train: object, given: object, options: OwnOptions, whole_rows: bo
             _, kept = hold_out(Table(train.select(rows).with_format(None), name, rows), wanted, whole_rows)
         except ValueError:
             raise ValueError(f"validation_size {size} leaves nothing of {name} to train on. Lower it.") from None
-        chosen += kept.places
-    return train.select(sorted(set(range(len(train))) - set(chosen))), train.select(chosen)
+        apart.update(kept.places)
+        chosen += without_copies(kept, whole_rows, options.task_column).places
+    return train.select(sorted(set(range(len(train))) - apart)), train.select(chosen)
 
 
 def sample_of(train: Dataset) -> Dataset:
