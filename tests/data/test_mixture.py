@@ -67,3 +67,18 @@ def test_a_files_own_task_column_is_kept_under_another_task_column(tmp_path, cap
 def test_a_mistake_names_its_task(tmp_path, part, words):
     with pytest.raises(ValueError, match=words):
         load(tmp_path, {"a": numbered("a", 1), "b": numbered("b", 1)}, parts={"b": part})
+
+
+def test_the_gaps_in_each_tasks_own_column_take_no_memory(tmp_path):
+    files = {f"t{n}": numbered(f"q{n}", 200, **{f"own{n}": n}) for n in range(20)}
+    train, _ = load(tmp_path, files, prompt_format="plain", eval_size=100)
+    assert train["own7"][:] == [None] * 700 + [7] * 100 + [None] * 1200
+    assert len(train.data.to_batches()) == 20
+    own = train.data.table.drop_columns(["prompt", "task"])
+    assert own.get_total_buffer_size() < 3 * 8 * len(train)
+
+
+def test_too_many_columns_among_the_tasks_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("trl_multiadv.data.limits.MOST_COLUMNS", 3)
+    with pytest.raises(ValueError, match="The mixture has more than 3 different columns"):
+        load(tmp_path, {name: numbered(name, 1, **{name: 1}) for name in "abc"})

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import Dataset
 
-from trl_multiadv.data.delimited import name_key, read_delimited
+from trl_multiadv.data.delimited import Cells, name_key, read_delimited
+from trl_multiadv.data.limits import memory
 from trl_multiadv.data.table import Table, WrittenFloat, dataset_from
 from trl_multiadv.data.text import read_text
 
@@ -51,13 +52,24 @@ def parse_nested(text: str) -> list | dict | None:
 
 def _read_parquet(path: Path, literal: set[str]) -> Table:
     try:
+        metadata = pq.read_metadata(path)
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        if (size := sum(group.total_byte_size for group in groups)) > memory():
+            raise ValueError(
+                f"{path} unpacks to {size / 2**30:.1f} GiB, more than this machine's memory, and would be read whole. "
+                "Use a part of it, or a folder from save_to_disk."
+            )
         return Table.from_dataset(Dataset(pq.read_table(path)), str(path))
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
 
 
 def _read_cells(path: Path, literal: set[str]) -> Table:
-    cells = read_delimited(path, literal)
+    return table_of(read_delimited(path, literal), path, literal)
+
+
+def table_of(cells: Cells, path: Path, literal: Collection[str]) -> Table:
+    """`literal` holds the keys of the columns that stay text."""
     columns = {}
     for name, column in cells.columns.items():
         columns[name] = values = [cell if cell.strip() else None for cell in column.to_pylist()]

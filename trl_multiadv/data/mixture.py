@@ -109,7 +109,8 @@ class Mixture:
             self._joined(train),
             self._joined({name: held_out.get(name) or train[name].select([]) for name in train}),
         )
-        if shared := count_shared(*tables, whole_rows):
+        # Whole rows of two tasks differ in the task, and `load_splits` has looked within each.
+        if not whole_rows and (shared := count_shared(*tables)):
             logger.warning("%d held-out prompts of the mixture also occur in the training data of some task.", shared)
         return tables[0].dataset, tables[1].dataset
 

@@ -1,13 +1,18 @@
 """Rows that remember where they came from, with cells that come back as they went in."""
 
 import json
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cache, partial
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 from datasets import Dataset, DatasetInfo, Features, Json
+
+from trl_multiadv.data.limits import check_columns
 
 
 class WrittenFloat(float):
@@ -45,6 +50,7 @@ class Table:
     def from_rows(cls, rows: Sequence[dict], name: str, literal: Callable[[str], bool] = lambda _: True) -> "Table":
         """Rows may differ in their keys. Numbers in the `literal` columns keep their spelling."""
         keys = dict.fromkeys(key for row in rows for key in row)
+        check_columns(len(keys), name)
         columns = {key: unify([row.get(key) for row in rows], keep_spelling=literal(key)) for key in keys}
         return cls.from_dataset(dataset_from(columns), name)
 
@@ -74,8 +80,8 @@ class Table:
         return replace(self, dataset=self.dataset.remove_columns(replaced).rename_columns(dict(names)))
 
     def with_column(self, column: str, values: list[Any]) -> "Table":
-        stored = self.dataset.with_format("arrow")[:]
-        kept = {name: (stored[name], self.dataset.features[name]) for name in self.columns}
+        stored, features = self.dataset.with_format("arrow")[:], self.dataset.features
+        kept = {name: (stored[name], features[name]) for name in self.columns}
         return replace(self, dataset=_assemble({**kept, column: _encode(values)}))
 
 
@@ -85,20 +91,28 @@ def dataset_from(columns: Mapping[str, list[Any]]) -> Dataset:
 
 def stack(datasets: Sequence[Dataset]) -> Dataset:
     """The rows of all. A column that one lacks is empty there, and one whose type differs keeps each cell as it is."""
-    stored = [each.with_format("arrow")[:] for each in datasets]
+    # Selected rows come as a chunk each, and `datasets` would cut every other column at each of them.
+    stored = [each.with_format("arrow")[:].combine_chunks() for each in datasets]
+    starts = list(accumulate(map(len, datasets), initial=0))
+    owners: dict[str, dict[int, tuple[pa.DataType, object]]] = {}
+    for index, each in enumerate(datasets):
+        for name, feature in each.features.items():
+            owners.setdefault(name, {})[index] = stored[index][name].type, feature
+    check_columns(len(owners), "The mixture")
+    nulls = cache(partial(pa.nulls, starts[-1]))  # Every gap is a view of these, and takes no memory of its own.
     columns: dict[str, tuple[pa.Array, Any]] = {}
-    for name in dict.fromkeys(name for each in datasets for name in each.column_names):
-        (kind, feature), *others = [
-            (table[name].type, each.features[name])
-            for each, table in zip(datasets, stored, strict=True)
-            if name in each.features
-        ]
+    for name, kinds in owners.items():
+        (kind, feature), *others = kinds.values()
         if all(other == (kind, feature) for other in others):
-            parts = [each[name].chunks if name in each.column_names else [pa.nulls(len(each), kind)] for each in stored]
-            columns[name] = pa.chunked_array([chunk for part in parts for chunk in part], kind), feature
+            parts = [stored[index][name] for index in kinds]
         else:
-            cells = [each[name][:] if name in each.features else [None] * len(each) for each in datasets]
-            columns[name] = _as_json([cell for part in cells for cell in part])
+            parts = [pa.chunked_array([_as_json(datasets[index][name][:])[0]]) for index in kinds]
+            kind, feature = pa.json_(), _ExactJson()
+        chunks, end = [], 0
+        for index, part in zip(kinds, parts, strict=True):
+            chunks += [nulls(kind)[end : starts[index]], *part.chunks]
+            end = starts[index + 1]
+        columns[name] = pa.chunked_array(filter(len, [*chunks, nulls(kind)[end:]]), kind), feature
     return _assemble(columns)
 
 
@@ -151,4 +165,6 @@ def _as_json(values: list[Any]) -> tuple[pa.Array, Any]:
 
 def _assemble(columns: Mapping[str, tuple[pa.Array, Any]]) -> Dataset:
     features = Features({name: feature for name, (_, feature) in columns.items()})
-    return Dataset(pa.table({name: stored for name, (stored, _) in columns.items()}), DatasetInfo(features=features))
+    table = pa.table({name: stored for name, (stored, _) in columns.items()})
+    # Left to itself, `datasets` hashes every cell, to name cache files that a table in memory never has.
+    return Dataset(table, DatasetInfo(features=features), fingerprint=uuid.uuid4().hex)
