@@ -58,4 +58,63 @@ def lists(folder, groups=GROUPS, column="prompt", **more):
     return folder / "train.parquet"
 
 
-LAYOUTS = [log, trl, verl, lists]
+def swift_line(step, groups=GROUPS, **more):
+    prompts, texts, x, y = zip(*((prompt, *row) for prompt, rows in groups for row in rows), strict=True)
+    line = {"step": [str(step)] * len(x), "prompt": prompts, "completion": texts, "x": x, "y": y}
+    return line | {name: [cell] * len(x) for name, cell in {"advantages": 0.5, **more}.items()}
+
+
+def swift(folder, groups=GROUPS):
+    write_lines(folder / "logging.jsonl", [{"loss": 0.5}])
+    return write_lines(folder / "completions.jsonl", [swift_line(1, groups, solution=7, entropy=0.25)]).parent
+
+
+def result(index, prompt, completion, x, y):
+    """A line of verifiers' older form."""
+    metrics = {"x": x, "y": y, "num_turns": 1.0, "sandbox_ready_wait_time": 0.5}
+    return {
+        "example_id": index,
+        "prompt": prompt,
+        "completion": completion,
+        "reward": x + (y or 0),
+        "error": None,
+        "timing": {"total_ms": 12.5},
+        "is_completed": True,
+        "is_truncated": False,
+        "metrics": metrics,
+        **metrics,
+    }
+
+
+def episode(index, prompt, text, x, y, **changes):
+    """A line of verifiers' newer form. `changes` are to its trace."""
+    task = {"type": "Task", "data": {"idx": index, "prompt": prompt, "answer": "7", "image": "python:3"}}
+    trace = {
+        "task": task,
+        "agent": {"name": "agent", "trainable": True},
+        "nodes": [
+            {"message": {"role": "user", "content": prompt}, "sampled": False},
+            {"parent": 0, "message": {"role": "assistant", "content": text}, "sampled": True},
+        ],
+        "calls": [{"node": 1, "finish_reason": "stop"}],
+        "rewards": {"x": {"score": x, "weight": 1.0}, "y": None if y is None else {"score": y, "weight": 1.0}},
+        "metrics": {"words": len(text)},
+        "ok": True,
+    }
+    return {"env": {"id": "sums"}, "task": task, "ok": True, "traces": [trace | changes]}
+
+
+def verifiers(folder, groups=GROUPS):
+    return write_lines(folder / "traces.jsonl", [episode(*row) for row in interleaved(groups)]).parent
+
+
+def prime_rl(folder, groups=GROUPS):
+    lines = [episode(0, *row) | {"group": {"id": str(index)}} for index, *row in interleaved(groups)]
+    for subset in ("train/effective", "train/all", "eval/effective"):
+        write_lines(folder / "rollouts" / "step_1" / subset / "traces.jsonl", lines)
+    write_lines(folder / "metrics.jsonl", [{"step": 1}])
+    return folder
+
+
+LAYOUTS = [log, trl, verl, lists, swift]
+CHAT_LAYOUTS = [verifiers, prime_rl]

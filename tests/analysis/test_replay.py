@@ -261,7 +261,7 @@ def test_trl_tables_without_extra_columns_repeats_or_evaluation(replay, tmp_path
     assert replay(tmp_path) == replay(as_csv(batches[:2]), "--rewards", "x")
 
 
-@pytest.mark.parametrize("write", dumps.LAYOUTS)
+@pytest.mark.parametrize("write", dumps.LAYOUTS + dumps.CHAT_LAYOUTS)
 def test_every_layout_of_rollouts_gives_the_same_figures(replay, tmp_path, write):
     expected = replay(as_csv([[[row[1:] for row in rows] for _, rows in dumps.GROUPS]]))
     assert expected["groups"] == 3 and replay(write(tmp_path / "dump")) == expected
@@ -271,6 +271,43 @@ def test_the_total_in_a_dump_of_verl_is_a_reward_where_it_is_alone_or_asked_for(
     rows = [{"input": "q", "gts": 7, "pred": text, "score": score, "step": 1} for text, score in (("7", 1), ("?", 0))]
     assert list(replay(dumps.write_lines(tmp_path / "1.jsonl", rows))["rewards"]) == ["score"]
     assert list(replay(dumps.verl(tmp_path / "dump"), "--rewards", "score")["rewards"]) == ["score"]
+
+
+def test_of_verifiers_older_form_only_the_total_is_known_to_be_a_reward(replay, tmp_path):
+    lines = [dumps.result(*row) for row in dumps.interleaved(dumps.GROUPS)]
+    path = dumps.write_lines(tmp_path / "results.jsonl", [*lines, lines[0] | {"error": {"error": "Timeout"}}])
+    report = replay(path)
+    assert (list(report["rewards"]), report["completions"]) == (["reward"], 16)
+    assert "Left out rollouts that failed: 1." in replay.err and "and not 'x', 'y', 'num_turns'" in replay.err
+    assert replay(path, "--rewards", "x", "y") == replay(dumps.verl(tmp_path / "verl"))
+
+
+def test_traces_bring_their_weights_and_may_have_several_turns(replay, tmp_path):
+    def line(x, weight):
+        line = dumps.episode(0, "q", "a", 0, 0, rewards={"x": {"score": x, "weight": weight}})
+        line["traces"][0]["nodes"] *= 2
+        return line
+
+    path = dumps.write_lines(tmp_path / "traces.jsonl", [line(0, 0.25), line(1, 0.25)])
+    assert replay(path) == replay("group,x\na,0\na,1\n", "--weights", "0.25")
+    replay(dumps.write_lines(path, [line(0, 0.25), line(1, 2)]))
+    assert "'x' has several weights within a batch" in replay.err
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "csv"])
+def test_flags_timings_and_counts_are_not_taken_for_rewards(replay, tmp_path, kind):
+    others = ["overlong", "is_truncated", "timeout", "generation_ms", "timing/total", "num_turns", "policy_version"]
+    rewards = ["acc", "is_correct", "overlong_reward", "reward_time", "length"]
+    rows = [{"prompt": "q", "output": "a"} | dict.fromkeys(others + rewards, flag) for flag in (True, False)]
+    pd.DataFrame(rows).to_csv(tmp_path / "a.csv")
+    dumps.write_lines(tmp_path / "a.jsonl", [row | {"extra": None} for row in rows])
+    assert list(replay(tmp_path / f"a.{kind}")["rewards"]) == rewards
+
+
+def test_a_batch_too_large_for_the_memory_is_refused(replay, monkeypatch):
+    monkeypatch.setattr(blocks, "memory", lambda: 1000)
+    assert "One batch has 9 completions once its groups are padded" in replay(CSV)
+    assert replay(as_csv([[[(0, 1), (1, 1)]]] * 9))["batches"] == 9
 
 
 @pytest.mark.long

@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source",
         type=Path,
-        help="a run folder, TRL's logged completions, verl's rollout dump, a table with lists of completions and "
-        "scores, or a CSV with a 'group' column and one column per reward",
+        help="a run folder, a dump of TRL, verl, ms-swift, verifiers or prime-rl, a table with lists of completions "
+        "and scores, or a CSV with a 'group' column and one column per reward",
     )
     lists: dict[str, Any] = {"nargs": "+", "action": "extend"}
     parser.add_argument(

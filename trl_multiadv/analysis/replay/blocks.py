@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from trl_multiadv.analysis.replay.recorded import Recorded
+from trl_multiadv.data.limits import memory
 
 _CELLS_PER_BLOCK = 2**15  # Small enough for the processor's cache.
 _MOST_PADDING = 8
+_BYTES_PER_REWARD = 100  # The least that an estimator and its figures take, for each reward of each completion.
 _ALWAYS_AFFORDABLE_CELLS = 2**22
 
 
@@ -26,6 +28,16 @@ def is_lopsided(recorded: Recorded) -> bool:
     """Whether padding each group to the largest of its batch would take far more memory than the rewards do."""
     cells = (recorded.batch_sizes * _largest_groups(recorded)).sum()
     return cells > max(_MOST_PADDING * len(recorded.values), _ALWAYS_AFFORDABLE_CELLS)
+
+
+def check_size(recorded: Recorded) -> None:
+    """A batch is processed whole."""
+    largest = int((recorded.batch_sizes * _largest_groups(recorded)).max())
+    if largest > (limit := memory() // (_BYTES_PER_REWARD * len(recorded.names))):
+        raise ValueError(
+            f"One batch has {largest:,} completions once its groups are padded, and this machine's memory cannot hold "
+            f"more than {limit:,}. Divide the rows into batches with a `step` column."
+        )
 
 
 def blocks(recorded: Recorded, weights: np.ndarray) -> Iterator[Block]:

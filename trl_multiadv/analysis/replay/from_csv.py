@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trl_multiadv.analysis.replay.numbers import holds_numbers, parse_numbers
 from trl_multiadv.analysis.replay.recorded import Recorded, find_names
 from trl_multiadv.data.delimited import name_key, read_delimited
+from trl_multiadv.data.numbers import holds_numbers, parse_numbers
+from trl_multiadv.data.recorded.rows import COMPLETION_COLUMNS, may_be_reward
 from trl_multiadv.names import suggest
 
 _BATCH_KEYS = ("step", "global_step", "batch")
@@ -47,6 +48,8 @@ def read_csv(path: Path, rewards: Sequence[str] | None) -> Recorded:
         names, notes = find_names(rewards, others, "--rewards"), []
     else:
         names = [name for name in others if not _is_label(name) and holds_numbers(cells.columns[name])]
+        if by_key.keys() & set(COMPLETION_COLUMNS):  # A dump, in which a trainer chose the columns.
+            names = list(filter(may_be_reward, names))
         notes = [f"Column {name!r} is not read as a reward; --rewards chooses." for name in others if name not in names]
     if not names:
         raise ValueError(f"{path} has no column of rewards. Its columns are: {', '.join(cells.columns)}.")

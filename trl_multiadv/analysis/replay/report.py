@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trl_multiadv.analysis.replay.blocks import Block, blocks, is_lopsided
+from trl_multiadv.analysis.replay.blocks import Block, blocks, check_size, is_lopsided
 from trl_multiadv.analysis.replay.recorded import Recorded
 from trl_multiadv.estimators.diagnostics import Tally, signs
 from trl_multiadv.estimators.explain import explain
@@ -62,6 +62,7 @@ def replay(
         )
         table = table.repeat(recorded.batch_sizes, axis=0)
         recorded = replace(recorded, batch_sizes=np.ones_like(recorded.group_sizes))
+    check_size(recorded)
 
     rewards, tallies = Tally(), {name: Tally() for name in estimators}
     patterns: dict[str, list[np.ndarray]] = {name: [] for name in estimators}

@@ -1,5 +1,6 @@
 """Recorded rollouts to train on: their scores in memory, and their text in a temporary file that is read by group."""
 
+import os
 import pickle
 import weakref
 from array import array
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from ..delimited import name_key
 from ..prompts import Prompt, as_messages
 from .layouts import find_files, open_reader
-from .parts import Part
+from .parts import SEVERAL_TURNS, Part
 from .rows import COMPLETION_COLUMNS, PROMPT_COLUMNS
 from .scores import Scores
 
@@ -29,14 +30,15 @@ class Sample(NamedTuple):
 class Dump:
     def __init__(self, files: list[Path]) -> None:
         reader = open_reader(files)
-        self.notes, self.question_column = reader.notes, reader.question_column
-        self.name = str(files[0] if len(files) == 1 else files[0].parent)
+        self.question_column, self.flattens = reader.question_column, reader.flattens
+        self.name = os.path.commonpath(files)
         self.columns: dict[str, None] = {}
         self._texts, self._offsets = TemporaryFile(), array("q")  # noqa: SIM115
         weakref.finalize(self, self._texts.close)
         self._scores = Scores(map(self._keep, reader.parts))
+        self.notes = reader.notes
         if not self._scores.count:
-            raise ValueError(f"{self.name} holds no completions.")
+            raise ValueError(" ".join([f"{self.name} holds no completions.", *self.notes]))
         self._grouping = grouping = self._scores.grouping()
         self.sizes = grouping.group_sizes
         if self.sizes.max() == 1:
@@ -69,8 +71,8 @@ class Dump:
     def _keep(self, part: Part) -> Part:
         truncated = part.truncated or [None] * part.size
         try:
-            if part.completions is None or part.prompt in (None, "", []):
-                raise ValueError(_no_text(part))
+            if part.unfit or part.completions is None or part.prompt in (None, "", []):
+                raise ValueError(part.unfit or _no_text(part))
             if {len(part.completions), len(truncated)} != {part.size}:
                 raise ValueError(f"the lists for its {part.size} completions differ in length.")
             kept = _prompt(part.prompt), list(map(_turn, part.completions)), truncated, part.columns
@@ -79,7 +81,7 @@ class Dump:
         self.columns |= dict.fromkeys(part.columns)
         self._offsets.append(self._texts.tell())
         pickle.dump(kept, self._texts)
-        return part
+        return part._replace(group=(part.group, repr(part.prompt)))  # A group is trained on under one prompt.
 
 
 def open_dump(path: str | Path) -> Dump:
@@ -94,8 +96,6 @@ def _read(files: tuple[tuple[Path, int, int], ...]) -> Dump:
 
 
 def _no_text(part: Part) -> str:
-    if part.weights is not None:
-        return "the reward log has no text to train on. Record it with log_reward_text=True."
     what, names = ("completion", COMPLETION_COLUMNS) if part.completions is None else ("prompt", PROMPT_COLUMNS)
     return f"there is no text of the {what} to train on. It belongs in one of the columns {', '.join(names)}."
 
@@ -119,8 +119,7 @@ def _turn(cell: object) -> Turn:
         return {"role": "assistant", "content": str(cell)}
     turns: Sequence[object] = cell if isinstance(cell, list) else [cell]
     if len(turns) != 1 or not isinstance(turn := turns[0], dict):
-        raise ValueError(
-            "a completion must be text or one message. Of a conversation with tools, a dump does not say which "
-            "tokens the model wrote."
-        )
+        raise ValueError(SEVERAL_TURNS)
+    if (role := turn.get("role") or "assistant") not in ("assistant", "model"):
+        raise ValueError(f"the completion is a message of the role {role!r:.40}, which the model did not write.")
     return {"role": "assistant", "content": ""} | {key: value for key, value in turn.items() if value is not None}

@@ -3,11 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..delimited import name_key
 from .parts import Part, Reader
-from .rows import LIST_COLUMNS, PROMPT_COLUMNS, Row, find_column, read_rows
-
-_NOT_REWARDS = ("is_reasoning_complete", "truncated", "lengths", "advantages", "answer", "reference")
+from .rows import LIST_COLUMNS, PROMPT_COLUMNS, Row, find_column, may_be_reward, read_rows
 
 
 def read_lists(paths: Sequence[Path], first: Row) -> Reader:
@@ -17,7 +14,7 @@ def read_lists(paths: Sequence[Path], first: Row) -> Reader:
 
 
 def _rewards(names: list[str]) -> list[str]:
-    return [name for name in names if name_key(name) not in _NOT_REWARDS]
+    return [name for name in names if may_be_reward(name)]
 
 
 def _parts(paths: Sequence[Path], asked: str | None, texts: str) -> Iterator[Part]:

@@ -6,6 +6,8 @@ from pathlib import Path
 from ...runs import reward_log
 from .parts import Part, Reader
 
+_NO_TEXT = "the reward log has no text to train on. Record it with log_reward_text=True."
+
 
 def read_log(path: Path) -> Reader:
     return Reader([path], _parts(path))
@@ -27,6 +29,7 @@ def _parts(path: Path) -> Iterator[Part]:
                 group.get("truncated"),
                 {"task": group["task"]} if "task" in group else {},
                 {name: float(weight) for name, weight in group["weights"].items()},
+                None if "completions" in group else _NO_TEXT,
             )
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{place} is damaged ({type(error).__name__}: {error}).") from error

@@ -8,18 +8,21 @@ import hashlib
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from ...runs.files import latest_trainer_state
 from .parts import Part, Reader
-from .rows import Row, read_rows
+from .rows import Row, may_be_reward, read_rows
 
 _OWN_COLUMNS = ("step", "prompt", "completion", "advantage")
 
-_Rows = Iterator[tuple[str, Row]]
+Rows = Iterator[tuple[str, Row]]
+Tables = Callable[[], Iterator[tuple[object, Rows]]]
+"""Reads each table anew, with its step."""
 
 
 class _Batch(NamedTuple):
@@ -32,27 +35,38 @@ class _Batch(NamedTuple):
 def read_trl(paths: Sequence[Path]) -> Reader:
     folder = paths[0].absolute().parent
     history = latest_trainer_state(folder.parent).get("log_history", []) if folder.name == "completions" else []
-    everything = list(_batches(paths))
-    batches, size = _training_batches(everything, history)
-    if not batches:
-        raise ValueError(f"Evaluation has overwritten every table of training completions in {paths[0].parent}.")
-    left_out = len(everything) - len(batches)
-    notes = [f"Left out {left_out} of {len(everything)} tables, from evaluation."] if left_out else []
-    logged = {key for entry in history for key in entry}
+    left_out = Counter[str]()
     # Rewards come before the extra columns, in every table, and have passed through float32.
-    likely = set.intersection(*(set(batch.single_precision) for batch in batches))
+    parts, likely = read_tables(paths, partial(_steps, paths), evaluated_steps(history), left_out)
+    logged = {key for entry in history for key in entry}
 
     def rewards(names: list[str]) -> list[str]:
         known = [name for name in names if f"rewards/{name}/mean" in logged]
-        return known or list(takewhile(likely.__contains__, names)) or names
+        return known or list(takewhile(likely.__contains__, names)) or list(filter(may_be_reward, names))
 
     guesses = not any(key.startswith("rewards/") for key in logged)
-    return Reader(paths, _parts(paths, batches, size), rewards, guesses, notes=notes)
+    return Reader(paths, parts, rewards, guesses, left_out=left_out, flattens=True)
 
 
-def _parts(paths: Sequence[Path], batches: list[_Batch], size: int) -> Iterator[Part]:
+def evaluated_steps(history: list[dict]) -> set[object]:
+    return {entry.get("step") for entry in history if any(key.startswith("eval_") for key in entry)}
+
+
+def read_tables(
+    paths: Sequence[Path], tables: Tables, evaluated: set[object], left_out: Counter[str]
+) -> tuple[Iterator[Part], set[str]]:
+    """The parts of the tables that came from training, and the columns whose every cell fits float32."""
+    everything = list(_batches(tables))
+    batches, size = _training_batches([batch for batch in everything if batch.step not in evaluated])
+    if not batches:
+        raise ValueError(f"{paths[0].parent} has no table of completions from training, only from evaluation.")
+    left_out["tables from evaluation"] = len(everything) - len(batches)
+    return _parts(tables, batches, size), set.intersection(*(set(batch.single_precision) for batch in batches))
+
+
+def _parts(tables: Tables, batches: list[_Batch], size: int) -> Iterator[Part]:
     whole = {batch.number: _whole(batch, size) for batch in batches}
-    for number, (_, rows) in enumerate(_steps(paths)):
+    for number, (_, rows) in enumerate(tables()):
         for index, (place, row) in enumerate(rows if number in whole else ()):
             # A prompt that is drawn twice gives two groups.
             group = index // size if whole[number] else repr(row["prompt"])
@@ -62,14 +76,14 @@ def _parts(paths: Sequence[Path], batches: list[_Batch], size: int) -> Iterator[
             yield Part(place, number, group, 1, scores, row["prompt"], text, columns=columns)
 
 
-def _steps(paths: Sequence[Path]) -> Iterator[tuple[object, _Rows]]:
+def _steps(paths: Sequence[Path]) -> Iterator[tuple[object, Rows]]:
     for path in paths:
         yield from groupby(read_rows(path), lambda each: each[1].get("step"))
 
 
-def _batches(paths: Sequence[Path]) -> Iterator[_Batch]:
+def _batches(tables: Tables) -> Iterator[_Batch]:
     previous = None
-    for number, (step, rows) in enumerate(_steps(paths)):
+    for number, (step, rows) in enumerate(tables()):
         content, runs, single = hashlib.sha256(), set(), dict[str, bool]()
         for _, run in groupby(rows, _prompt):
             length = 0
@@ -92,10 +106,8 @@ def _prompt(placed: tuple[str, Row]) -> object:
     return row["prompt"]
 
 
-def _training_batches(batches: list[_Batch], history: list[dict]) -> tuple[list[_Batch], int]:
-    """Drop the tables of evaluation, known by their step or else by their group size, and give that of the rest."""
-    evaluated = {entry.get("step") for entry in history if any(key.startswith("eval_") for key in entry)}
-    batches = [batch for batch in batches if batch.step not in evaluated]
+def _training_batches(batches: list[_Batch]) -> tuple[list[_Batch], int]:
+    """Drop the tables of evaluation that are known by their group size, and give that of the rest."""
     if not batches:
         return [], 0
     size = Counter(min(batch.runs) for batch in batches).most_common(1)[0][0]

@@ -1,9 +1,15 @@
 """What the reader of every layout yields."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+SEVERAL_TURNS = (
+    "a completion must be text or one message. Of a conversation with tools, a dump's text does not say which tokens "
+    "the model wrote."
+)
 
 
 class Part(NamedTuple):
@@ -19,6 +25,7 @@ class Part(NamedTuple):
     truncated: Sequence[bool | None] | None = None
     columns: Mapping[str, object] = {}  # For reward functions, and the same for all the part's completions.
     weights: Mapping[str, float] | None = None
+    unfit: str | None = None  # Why its text cannot be trained on. Its scores can still be replayed.
 
 
 @dataclass
@@ -28,7 +35,8 @@ class Reader:
         rewards: given the names of the columns of numbers, those that are rewards unless the user says otherwise.
         guesses: whether that choice is a guess.
         question_column: the prompts' column, if it holds bare questions and not what a model was sent.
-        notes: what was left out.
+        left_out: how many there were of each thing that is left out. It is complete once `parts` is used up.
+        flattens: whether a conversation with tools is recorded as one text, like a single reply.
     """
 
     files: Sequence[Path]
@@ -36,4 +44,9 @@ class Reader:
     rewards: Callable[[list[str]], list[str]] = list
     guesses: bool = False
     question_column: str | None = None
-    notes: list[str] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+    flattens: bool = False
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"Left out {what}: {count}." for what, count in self.left_out.items() if count]

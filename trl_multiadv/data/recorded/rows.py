@@ -5,19 +5,33 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ..delimited import name_key
+from ..delimited import Cells, name_key, read_delimited
+from ..numbers import is_numbers, parse_numbers
 
 Row = dict[str, Any]
 
 PROMPT_COLUMNS = ("prompt", "input", "problem", "question")
 COMPLETION_COLUMNS = ("completion", "output", "response", "generation")
 LIST_COLUMNS = tuple(f"{name}s" for name in COMPLETION_COLUMNS)
+ANSWERS = ("answer", "reference", "ground_truth")
+_LITERAL = (*PROMPT_COLUMNS, *COMPLETION_COLUMNS, *ANSWERS, "gts", "solution")
+_REWARD_WORD = re.compile(r"(^|_)(reward|score|penalty|bonus)s?(_|$)")
+# By the first or the last word of a name: a count, a timing, a flag of how generation went, or bookkeeping.
+_OTHER_FIGURE = re.compile(
+    r"^(n|num|timing|time)_|^(answer|reference|pred|lengths)$|(^|_)("
+    r"time|ms|s|secs?|seconds|duration|latency|elapsed|timestamp"
+    r"|truncated|clipped|overlong|completed?|finished|done|filtered|padding|errors?|timeout|timed_out"
+    r"|id|idx|index|step|epoch|seed|version|turns|advantages?|entropy|logprobs?)$"
+)
 _JSON_LINES = (".jsonl", ".ndjson")
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -26,9 +40,20 @@ def kind_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def step_of(path: Path) -> tuple[int, str]:
-    """The order of files that are named after their steps."""
-    return int(re.sub(r"\D", "", path.stem) or 0), path.name
+def step_of(path: Path) -> tuple[list[int], str]:
+    """The order of files that are named after their steps, or lie in folders that are."""
+    return [int(re.sub(r"\D", "", name) or 0) for name in (*path.parent.parts, path.stem)], path.name
+
+
+def may_be_reward(name: str) -> bool:
+    """For a layout that does not say which of its numbers are rewards."""
+    key = name_key(re.sub(r"[./]", "_", name))
+    return bool(_REWARD_WORD.search(key)) or not _OTHER_FIGURE.search(key)
+
+
+def with_answers(row: Row, truth: str) -> Row:
+    """The column `truth`, if there is one, also under the names that rewards read."""
+    return dict.fromkeys(ANSWERS, row[truth]) | row if truth in row else row
 
 
 def find_column(row: Row, names: tuple[str, ...]) -> str | None:
@@ -80,8 +105,30 @@ def _parquet(path: Path) -> Iterator[tuple[str, Row]]:
 
 
 def _whole(path: Path) -> Iterator[tuple[str, Row]]:
-    from ..files import read_file  # It imports `datasets`, which `replay` does not otherwise wait for.
+    from ..files import read_file, table_of  # They import `datasets`, which `replay` does not otherwise wait for.
 
-    table = read_file(path, (*PROMPT_COLUMNS, *COMPLETION_COLUMNS, "answer", "reference", "gts"))
+    delimited = kind_of(path) in (".csv", ".tsv")
+    table = (
+        table_of(_pointed(read_delimited(path, _LITERAL)), path, _LITERAL) if delimited else read_file(path, _LITERAL)
+    )
     for index, row in enumerate(table.dataset):
         yield table.where(index), row
+
+
+def _pointed(cells: Cells) -> Cells:
+    """With decimal points in its columns of numbers. If the commas are ambiguous, they stay, for `Scores` to refuse."""
+
+    def has(column: pa.Array, pattern: str) -> bool:
+        return pc.any(pc.match_substring_regex(column, pattern)).as_py()
+
+    marked = {
+        name: column
+        for name, column in cells.columns.items()
+        if name_key(name) not in _LITERAL and has(column, "[.,]") and is_numbers(column)
+    }
+    if any(has(column, ",") for column in marked.values()):
+        with suppress(ValueError):
+            values = parse_numbers(marked, cells.delimiter, str).T
+            texts = (pa.array(each, from_pandas=True).cast(pa.large_string()).fill_null("") for each in values)
+            return replace(cells, columns=cells.columns | dict(zip(marked, texts, strict=True)))
+    return cells

@@ -1,16 +1,19 @@
 """Collect the scores of a reader's parts, and find which parts make up each group and batch."""
 
 import math
+import re
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ..limits import check_columns
 from .parts import Part
 
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "none", "null", "n/a", "na"], math.nan)
+_WITH_COMMA = re.compile(r"\s*[-+]?[\d.]*,[\d.,]+\s*")
 
 
 class Grouping(NamedTuple):
@@ -32,7 +35,8 @@ class Scores:
         self._typed: set[str] = set()  # The columns with a number that was not written as text.
         self._spelt: set[str] = set()
         self._sizes, self._batches, self._groups = array("q"), array("q"), array("q")
-        self._weights: dict[int, Mapping[str, float]] = {}
+        self._weights: dict[int, dict[str, float]] = {}
+        self.reweighted: set[str] = set()  # The rewards whose weight differs within some batch.
         self.count = 0
         for part in parts:
             self._add(part)
@@ -42,6 +46,9 @@ class Scores:
         numbers = self._typed | self._spelt if spelt_too else self._typed
         others = self._faults.keys() | self._spelt
         return [name for name in self._columns if name in numbers or name not in others]
+
+    def has_values(self, name: str) -> bool:
+        return name in self._typed or name in self._spelt
 
     def values(self, name: str) -> np.ndarray:
         """One for each completion, in the order read, with NaN for missing."""
@@ -74,12 +81,14 @@ class Scores:
                 self._padded(name)
                 problem = f"{part.place}: {name!r} has {len(cells)} values for {part.size} completions."
                 self._faults.setdefault(name, problem)
+        check_columns(len(self._columns), f"{part.place}: the dump")
         self.count += part.size
         self._sizes.append(part.size)
         self._batches.append(batch := hash((part.batch,)))
         self._groups.append(hash((part.batch, part.group)))
         if part.weights is not None:
-            self._weights.setdefault(batch, part.weights)
+            known = self._weights.setdefault(batch, {})
+            self.reweighted.update(name for name, each in part.weights.items() if known.setdefault(name, each) != each)
 
     def _padded(self, name: str) -> array:
         if (column := self._columns.get(name)) is None:
@@ -98,6 +107,9 @@ class Scores:
         except (OverflowError, TypeError, ValueError):
             if name not in self._faults:
                 self._faults[name] = f"{place}: {cell!r:.40} in column {name!r} is not a number."
+                if isinstance(cell, str) and _WITH_COMMA.fullmatch(cell):
+                    self._spelt.add(name)  # It is meant as a score, which must not be computed anew in silence.
+                    self._faults[name] += " Its comma is ambiguous here. Use decimal points only."
             return math.nan
         if not math.isnan(number):
             (self._spelt if isinstance(cell, str) else self._typed).add(name)

@@ -20,6 +20,12 @@ def holds_numbers(column: pa.Array) -> bool:
     return not len(cells) or any(pc.any(pc.match_substring_regex(cells, each)).as_py() for each in _PATTERNS.values())
 
 
+def is_numbers(column: pa.Array) -> bool:
+    """Whether every cell is a number or missing."""
+    cells = _tidy(pc.unique(column))
+    return bool((_matches(cells, _PATTERNS["."]) | _matches(cells, _PATTERNS[","])).all())
+
+
 def parse_numbers(columns: Mapping[str, pa.Array], delimiter: str, where: Callable[[int], str]) -> np.ndarray:
     """The values, shaped [rows, columns], with NaN for missing. `where` names a row for an error."""
     try:
