@@ -66,3 +66,12 @@ def test_the_dump_is_not_moved_aside_as_an_earlier_run(recipe):
     with pytest.raises(ValueError, match="holds the recorded rollouts"):
         run_recipe(recipe, {"output_dir": recipe.parent / "dump"})
     assert not (recipe.parent / "dump" / "previous").exists()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("write", [dumps.swift, dumps.prime_rl])
+def test_other_trainers_dumps_supply_the_prompts_and_answers(tmp_path, tiny_model, write):
+    rewards = [{"name": "x", "use": "stored"}, {"use": "math_accuracy"}]
+    keys = {"dataset_name": None, "task_kwargs": None, "eval_size": 1, "max_steps": 1, "eval_greedy": False}
+    path = write_recipe(tmp_path, tiny_model, recorded_rollouts=str(write(tmp_path / "dump")), rewards=rewards, **keys)
+    assert run_recipe(path, {"prompt_format": "chat"}, quiet=True)["after"]["math_accuracy"]["mean"] is not None

@@ -27,7 +27,7 @@ from .ensure.callback import Ensure
 from .ensure.judge import Judge
 from .ensure.validation import keep_apart
 from .options.checks import check_before_loading, own_options
-from .options.recorded import check_recorded
+from .options.recorded import check_recorded, check_reference
 from .options.setup import Setup
 from .pipeline import Pipeline
 from .record.model_card import ModelCard
@@ -69,6 +69,7 @@ class MultiAdvTrainer(GRPOTrainer):
         environment, count = kwargs.get("environment_factory"), len(functions)
         setup_for = check_before_loading(functions, args, train_dataset, estimator, kwargs)
         train_dataset = check_recorded(functions, args, train_dataset)
+        check_reference(model, args, more, kwargs)
         evaluated = more[0] if more else kwargs.pop("eval_dataset", None)
         train_dataset, evaluated = keep_apart(train_dataset, evaluated, own_options(args), environment is not None)
         more = (evaluated, *more[1:])

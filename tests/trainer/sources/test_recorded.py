@@ -200,6 +200,27 @@ def test_a_held_out_question_is_found_in_an_unknown_template(make, tmp_path):
     assert {row[0] for row in rows_of(make(dump, extra={"eval_dataset": held_out}))} == {"[Q] one [A]", "[Q] two [A]"}
 
 
+def test_a_bare_question_is_found_within_a_held_out_prompt(make, tmp_path):
+    held_out = Dataset.from_list([{"prompt": chat(f"Solve {text}, please.")} for text in ("three", "on")])
+    trainer = make(dumps.lists(tmp_path / "dump"), extra={"eval_dataset": held_out})
+    assert {row[0] for row in rows_of(trainer)} == {"u:one<eos>a:", "u:two<eos>a:"}
+
+
+@pytest.mark.parametrize("write", [dumps.swift, dumps.prime_rl])
+def test_other_trainers_dumps_give_the_same_advantages(make, tmp_path, write):
+    rows = sorted(rows_of(make(write(tmp_path / "dump"))), key=lambda row: row[1])
+    assert [row[1:] for row in rows] == sorted((row[1:] for row in expected_rows()), key=lambda row: row[0])
+
+
+def test_a_model_built_in_memory_needs_a_folder_or_an_adapter(make, tmp_path, tiny_model):
+    model, dump = AutoModelForCausalLM.from_pretrained(tiny_model), dumps.log(tmp_path / "dump")
+    model.config.name_or_path = ""
+    with pytest.raises(ValueError, match="Save it with save_pretrained"):
+        make(dump, model=model, extra={"processing_class": TOKENIZER})
+    extra = {"processing_class": TOKENIZER, "peft_config": LoraConfig(target_modules="all-linear")}
+    assert len(rows_of(make(dump, model=model, extra=extra))) == 16
+
+
 def test_a_batch_is_only_as_wide_as_its_own_groups_and_tasks_are_logged(make, tmp_path):
     dump = dumps.log(tmp_path / "dump", task="sums")
     trainer = make(dump, shuffle_dataset=False, task_column="task", log_rewards=False)

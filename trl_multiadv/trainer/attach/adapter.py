@@ -46,6 +46,11 @@ def dataset_columns(dataset: object) -> Sequence[str]:
     return getattr(dataset, "column_names", None) or ()
 
 
+def built_in_memory(model: Any) -> bool:
+    """Whether TRL would find no folder or hub id from which to load it again."""
+    return not utils.get_config_model_id(model.config)
+
+
 def redacted(texts: list[T]) -> list[T]:
     """As TRL logs its own prompts and completions: without credentials, in the releases that remove them."""
     return getattr(utils, "redact_secrets", list)(texts)

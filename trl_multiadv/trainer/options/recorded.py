@@ -1,11 +1,13 @@
 """Check a dump of rollouts against the rewards, the dataset and the run's folder."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from datasets import Dataset
 from torch import nn
-from trl import GRPOConfig
+from transformers import PreTrainedModel
+from trl import GRPOConfig, GRPOTrainer
 
 from ...data.recorded.dump import Dump, open_dump
 from ...data.recorded.layouts import find_files
@@ -13,7 +15,7 @@ from ...names import suggest
 from ...rewards.base import columns_of, stored_in
 from ...rewards.inspection import RewardFunc, name_of
 from ...runs import reward_log
-from ..attach.adapter import dataset_columns, dataset_of
+from ..attach.adapter import built_in_memory, dataset_columns, dataset_of
 from ..sources.reward_guard import unique_names
 
 
@@ -36,6 +38,20 @@ def check_recorded(functions: Sequence[object], args: GRPOConfig | None, dataset
                 f"A reward's stored scores are used if it is named: {', '.join(dump.score_names) or '(none)'}."
             )
     return blank_dataset(dump) if dataset is None else dataset
+
+
+def check_reference(
+    model: object, args: GRPOConfig | None, more: Sequence[object], keywords: Mapping[str, object]
+) -> None:
+    """Without an adapter to switch off, TRL loads the reference model from where the model came from."""
+    if not getattr(args, "recorded_rollouts", None) or not isinstance(model, PreTrainedModel):
+        return
+    given = inspect.signature(GRPOTrainer).bind_partial(model, None, args, None, *more).arguments | dict(keywords)
+    if built_in_memory(model) and given.get("peft_config") is None:
+        raise ValueError(
+            "recorded_rollouts needs a reference model, which TRL loads from the model's folder, and this model was "
+            "built in memory. Save it with save_pretrained and pass that folder, or give a peft_config."
+        )
 
 
 def blank_dataset(dump: Dump) -> Dataset:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch import Tensor
 from ....data.columns import ANSWER_COLUMNS
 from ....data.held_out import question
 from ....data.prompts import Prompt
-from ....data.recorded.dump import Dump, Sample, Turn
+from ....data.recorded.dump import Dump, Sample
 from ....rewards.base import TRL_ARGUMENTS
 from ....rewards.stored import STORED_SCORES, stored
 from ....rewards.text import Turns
@@ -20,6 +20,8 @@ from ...options.recorded import is_stored, lacking_columns
 from ..reward_guard import guarded_rewards
 from ..row_tools import RowTools
 from ..tags import with_tags
+from .completions import Tokens
+from .phrases import Phrases
 from .prompts import Row, RowIndex, Templates
 
 
@@ -44,6 +46,11 @@ class Groups:
         self._lacking = lacking_columns(dump, self._rewards, task_column)
         self._held_out = np.zeros(len(dump.sizes), dtype=bool)
         self._unmatched = np.zeros_like(self._held_out)
+        self._flattened = np.zeros_like(self._held_out)
+        self._tokens = Tokens(trl, self._has_template, warn)
+        if dump.flattens and isinstance(dump.prompt(0), str):
+            samples = map(dump.samples, range(len(dump.sizes)))
+            self._flattened[:] = [any(self._tokens.has_other_turns(each.turn) for each in group) for group in samples]
         if self._lacking:
             self._unmatched[:] = [self._index.find(*forms) is None for forms in self._all_prompts()]
 
@@ -54,17 +61,24 @@ class Groups:
         # prompt whose `prompt_template` has replaced the column.
         column = self._dump.question_column
         chats = [row.get("prompt") for row in rows if column in (None, "prompt")]
-        asked = {f" {question(prompt)} " for prompt in chats if isinstance(prompt, list)}
+        asked = {question(prompt) for prompt in chats if isinstance(prompt, list)}
+        questions, bare = Phrases(asked), dict[str, list[int]]()
         for group, (recorded, restored) in enumerate(self._all_prompts()):
-            text = f" {question(restored)} " if asked and isinstance(restored, str) else ""
-            within = bool(text) and any(text in each if column else each in text for each in asked)
+            text = question(restored) if asked and isinstance(restored, str) else ""
+            if text and column:
+                bare.setdefault(text, []).append(group)
+            within = not column and any(questions.within(text))
             self._held_out[group] |= within or index.find(recorded, restored) is not None
+        phrases = Phrases(bare)
+        for text in {text for each in asked for text in phrases.within(each)}:
+            self._held_out[bare[text]] = True
 
     def choose(self) -> tuple[np.ndarray, list[str]]:
         """The groups to train on, and why the others are left out."""
         lacking = ", ".join(map(repr, self._lacking))
         reasons = {
             "have a held-out prompt": self._held_out,
+            "have a completion of several turns, whose text does not say which tokens the model wrote": self._flattened,
             "have one completion": self._dump.sizes == 1,
             f"have a prompt that is not in the dataset, which alone has the column {lacking}": self._unmatched,
         }
@@ -81,7 +95,7 @@ class Groups:
         samples = list(self._dump.samples(group))
         recorded = samples[0].prompt
         prompt = self._restored(recorded)
-        found = self._index.find(recorded, prompt)
+        found = self._index.find(self._today(recorded), prompt)
         known: Row = {} if found is None else self._dataset[found]
         # A recipe's data keys may have chosen the answers, and worded the prompt.
         chosen = {name: known[name] for name in ("prompt", *ANSWER_COLUMNS) if known.get(name) is not None}
@@ -98,7 +112,7 @@ class Groups:
             for place, sample in enumerate(samples)
         ]
         rows = [{name: cell for name, cell in row.items() if name not in TRL_ARGUMENTS} for row in rows]
-        prompt_ids = self._prompt_ids(rows[0])
+        prompt_ids = self._dated(self._prompt_ids(rows[0]), recorded)
         return [self._completion(row, sample, prompt_ids) for row, sample in zip(rows, samples, strict=True)]
 
     def score(self, completions: Sequence[Completion]) -> Tensor:
@@ -126,36 +140,20 @@ class Groups:
         return None if np.isnan(score := self._dump.score(column, group, place)) else score
 
     def _completion(self, row: dict[str, object], sample: Sample, prompt_ids: list[int]) -> Completion:
-        trl, prompt = self._trl, row["prompt"]
-        text = self._written(prompt, sample.turn)
-        ids = trl.tokenizer.encode(text, add_special_tokens=False)
-        end = next((place for place, token in enumerate(ids) if token in trl.eos_token_ids), None)
-        # Where the dump does not say, a completion of just the length allowed was cut off.
-        truncated = len(ids) == trl.args.max_completion_length if sample.truncated is None else sample.truncated
-        if end is not None:
-            ids, truncated = ids[: end + 1], False
-        elif not truncated:
-            ids.append(trl.eos_token_ids[0] if isinstance(prompt, str) else self._end_of_turn)
-        turn = sample.turn
-        if end is not None and turn["content"] == text:
-            turn = turn | {"content": (text := trl.tokenizer.decode(ids[:-1]))}
-        return Completion(row, text if isinstance(prompt, str) else [turn], prompt_ids, ids, truncated)
+        ids, truncated, turn = self._tokens.written(row["prompt"], prompt_ids, sample)
+        return Completion(
+            row, transcript([turn]) if isinstance(row["prompt"], str) else [turn], prompt_ids, ids, truncated
+        )
 
-    @cached_property
-    def _end_of_turn(self) -> int:
-        """Of the tokens that stop generation, the one that the template puts after an answer."""
-        trl = self._trl
-        chat = trl.chat_text([{"role": "user", "content": "?"}, {"role": "assistant", "content": "ANSWER"}], False)
-        after = trl.tokenizer.encode(chat.rpartition("ANSWER")[2], add_special_tokens=False)
-        return next((token for token in after if token in trl.eos_token_ids), trl.eos_token_ids[0])
+    def _dated(self, ids: list[int], recorded: Prompt) -> list[int]:
+        """The prompt with the date that the model was told, where the template writes today's."""
+        if not self._templates or not isinstance(recorded, str) or self._today(recorded) == recorded:
+            return ids
+        tokenizer = self._trl.tokenizer
+        return tokenizer.encode(self._templates.dated(tokenizer.decode(ids), recorded), add_special_tokens=False)
 
-    def _written(self, prompt: object, turn: Turn) -> str:
-        """TRL parses reasoning and tool calls out of the text. The template knows how this model writes them."""
-        if isinstance(prompt, list) and turn.keys() - {"role", "content"}:
-            asked, whole = self._trl.chat_text(prompt, True), self._trl.chat_text([*prompt, turn], False)
-            if whole.startswith(asked):
-                return whole.removeprefix(asked)
-        return transcript([turn])
+    def _today(self, prompt: Prompt) -> Prompt:
+        return self._templates.dated(prompt) if self._templates and isinstance(prompt, str) else prompt
 
     def _prompt_ids(self, row: Row) -> list[int]:
         self._row_tools.begin([dict(row)])
@@ -182,7 +180,7 @@ class Groups:
 
     def _all_prompts(self) -> Iterable[tuple[Prompt, Prompt]]:
         for group in range(len(self._held_out)):
-            yield (prompt := self._dump.prompt(group)), self._restored(prompt)
+            yield self._today(prompt := self._dump.prompt(group)), self._restored(prompt)
 
     def _index_of(self, rows: Iterable[Mapping[str, object]]) -> RowIndex:
         templated = isinstance(self._dump.prompt(0), str) and not self._dump.question_column

@@ -22,6 +22,7 @@ _SLOT = re.compile("(SYSTEM|USER)TEXT")
 _SHAPES = (("user",), ("system", "user"))
 # The stronger model that wrote a dump may have had another template. This is the commonest.
 _CHATML = "<|im_start|>{role}\n{content}<|im_end|>\n"
+_DATE = r"\d{1,2} [A-Z][a-z]+ \d{4}|[A-Z][a-z]+ \d{1,2}, \d{4}|\d{4}-\d\d-\d\d"
 
 
 class Templates:
@@ -39,9 +40,20 @@ class Templates:
         # Without fixed text between or around the messages, any prompt would fit.
         forms = [_SLOT.split(text) for text in texts if "USERTEXT" in text and "TEXTUSER" not in text]
         self._forms = [form for form in forms if "".join(form[::2]).strip()]
+        # Some templates write the day's date. The words before it tell it from a date in a message.
+        dated = re.search(rf"([\w :']{{1,12}}?)({_DATE})", texts[0])
+        self._date = re.compile(rf"{re.escape(dated[1])}(?:{_DATE})") if dated else None
+        self._today = dated[0] if dated else ""
 
-    def messages(self, text: str) -> Prompt:
-        """The messages, or `text` if it fits no template."""
+    def dated(self, text: str, like: str = "") -> str:
+        """`text` with the template's date as `like` has it, or else as it is today."""
+        if self._date is None:
+            return text
+        return self._date.sub(found[0] if (found := self._date.search(like)) else self._today, text, count=1)
+
+    def messages(self, recorded: str) -> Prompt:
+        """The messages, or `recorded` if it fits no template."""
+        text = self.dated(recorded)
         for form in self._forms:
             if not (text.startswith(form[0]) and text.endswith(form[-1])):
                 continue
@@ -49,7 +61,7 @@ class Templates:
             if len(contents := inner.split(form[2], 1) if len(form) > 3 else [inner]) == len(form) // 2:
                 pairs = zip(form[1::2], contents, strict=True)
                 return [{"role": role.lower(), "content": content} for role, content in pairs]
-        return text
+        return recorded
 
 
 class RowIndex:
