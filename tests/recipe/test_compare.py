@@ -1,7 +1,9 @@
 import json
+import shutil
 
 import pytest
 
+from tests import dumps
 from tests.recipe.support import write_recipe
 from trl_multiadv.recipe import compare_recipe
 
@@ -48,3 +50,15 @@ def test_a_bad_plan_is_refused_before_the_first_run(tmp_path, tiny_model, estima
     with pytest.raises(ValueError, match=message):
         compare_recipe(write_recipe(tmp_path, tiny_model), estimators, seeds, per_estimator=own)
     assert not (tmp_path / "run-compare").exists()
+
+
+@pytest.mark.long
+def test_every_arm_reads_a_plain_dump_as_plain_text(tmp_path, tiny_model):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    (model / "chat_template.jinja").unlink()
+    keys = {"dataset_name": None, "task_kwargs": None, "prompt_format": "chat", "eval_size": 1, "max_steps": 1}
+    dump = str(dumps.verl(tmp_path / "dump"))
+    config = write_recipe(tmp_path, str(model), recorded_rollouts=dump, eval_greedy=False, **keys)
+    compare_recipe(config, ["gdpo", "dvao"], [0], quiet=True)
+    first, second = (json.loads(path.read_text()) for path in tmp_path.glob("run-compare/*/seed-0/results.json"))
+    assert (first["before"], first["held_out"]) == (second["before"], second["held_out"])

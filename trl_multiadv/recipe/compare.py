@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.comparison import run_folder, summarise_comparison
+from ..data.arguments import DataArguments
 from ..names import suggest
 from ..runs.files import COMPARISON_FILE, RESULTS_FILE, read_record, write_record
 from .build.loading import build_recipe, overlay, read_settings
@@ -47,15 +48,19 @@ def compare_recipe(
     arms = {name: overlay(shared, {"estimator": name, **per_estimator.get(name, {})}) for name in estimators}
 
     # Every arm is checked, and its data loaded, before the first run starts.
-    loaded: dict[str, Splits] = {}
+    loaded: dict[str, tuple[DataArguments, Splits]] = {}
     splits = {}
     for name, settings in arms.items():
         recipe = build_recipe(settings, base)
         readers = settings.get("rewards"), settings.get("environment"), recipe.args.task_column
-        source = repr((asdict(recipe.data), recipe.mixture, readers))
+        # Without a dataset, the prompts are a dump's, as the model's template reads them.
+        has_dataset = recipe.data.dataset_name or recipe.mixture
+        dump = None if has_dataset else (recipe.args.recorded_rollouts, recipe.model.model_name_or_path)
+        source = repr((asdict(recipe.data), recipe.mixture, readers, dump))
         if source not in loaded:
-            loaded[source] = recipe.load_data()
-        splits[name] = loaded[source]
+            rows = recipe.load_data()  # This sets the prompt_format of a dump.
+            loaded[source] = recipe.data, rows
+        recipe.data, splits[name] = loaded[source]
         if splits[name][1] is None:
             raise ValueError("A comparison needs held-out prompts. Set eval_size or eval_dataset_name.")
         recipe.check_model(*splits[name])
