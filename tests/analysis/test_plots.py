@@ -34,6 +34,13 @@ def test_a_run_without_a_reward_log_is_read_from_its_metrics(tmp_path):
     assert read_curves(tmp_path)["rewards"].to_dict() == {"a/b": {1: 0.25, 2: 0.5}}
 
 
+def test_with_dynamic_sampling_the_mean_covers_the_dropped_groups_too(tmp_path):
+    append_groups(tmp_path, [{"step": 1, "rewards": {"a": [1, 0]}, "contributions": {"a": [1, -1]}}])
+    history = [{"step": 1, "rewards/a/mean": 0.9, "dynamic_sampling/rounds": 5}]
+    (tmp_path / "trainer_state.json").write_text(json.dumps({"log_history": history}))
+    assert read_curves(tmp_path)["rewards"].to_dict() == {"a": {1: 0.9}}
+
+
 def test_runs_that_differ_only_in_seed_share_a_band(tmp_path):
     a, b = (write_run(tmp_path / f"gdpo{seed}", seed=seed) for seed in (0, 1))
     c = write_run(tmp_path / "dvao", seed=0, estimator="dvao")
