@@ -15,7 +15,10 @@ SETTINGS |= {"per_device_train_batch_size": 32, "per_device_eval_batch_size": 12
 
 @pytest.mark.long
 def test_two_runs_give_a_model_for_each_bound_and_other_bounds_train_nothing(tmp_path, tiny_model, capsys):
-    recipe, folder = write_recipe(tmp_path, tiny_model, lora_alpha=32, **SETTINGS), tmp_path / "run"
+    recipe, folder = (
+        write_recipe(tmp_path, tiny_model, lora_modules_to_save=["lm_head"], learning_rate=0.02, **SETTINGS),
+        tmp_path / "run",
+    )
     assert main(["frontier", "--config", str(recipe), "--vary", "<cost>.at_most=0.6,0.15,0.3", "--json"]) == 0
     record = json.loads(capsys.readouterr().out)
     assert record == json.loads((folder / "frontier.json").read_text()) and record["format_version"] == 1

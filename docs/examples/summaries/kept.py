@@ -1,8 +1,11 @@
 import re
 
 
-def kept(completions, words, **kwargs):
-    """The share of a ticket's key words that its summary keeps."""
-    said = [set(re.findall(r"\w+", completion[0]["content"].lower())) for completion in completions]
-    wanted = [set(each.lower().split()) for each in words]
-    return [len(keys & own) / len(keys) for keys, own in zip(wanted, said, strict=True)]
+def kept(completions, ticket, words, **kwargs):
+    """The share of a ticket's key words that its summary keeps. A copy of the whole ticket is no summary."""
+    scores = []
+    for completion, original, keys in zip(completions, ticket, words, strict=True):
+        summary, wanted = completion[0]["content"].lower(), set(keys.lower().split())
+        found = wanted & set(re.findall(r"\w+", summary))
+        scores.append(0.0 if original.lower() in summary else len(found) / len(wanted))
+    return scores

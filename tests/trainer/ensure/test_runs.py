@@ -18,7 +18,7 @@ SHORT |= {"ensure_targets": True, "ensure_targets_steps": 40, "validation_size":
 def test_it_trains_on_until_the_targets_are_met_and_resumes_to_the_same_model(tiny_model, tmp_path, lora):
     def build(folder):
         torch.manual_seed(0)
-        extra = {"peft_config": LoraConfig(target_modules="all-linear", lora_alpha=64)} if lora else {}
+        extra = {"peft_config": LoraConfig(target_modules=["v_proj"], modules_to_save=["lm_head"])} if lora else {}
         return make_trainer(tiny_model, tmp_path / folder, extra=extra, save_strategy="steps", save_steps=1, **SHORT)
 
     class Stop(TrainerCallback):
