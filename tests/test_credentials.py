@@ -163,6 +163,16 @@ def test_a_key_that_a_reward_echoes_is_not_printed(tiny_model, tmp_path, capsys)
     assert "[Errno ***] ***@host" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("kind", ["RuntimeError", "OSError"])
+def test_nor_is_one_in_any_traceback_of_a_command(tiny_model, tmp_path, capsys, monkeypatch, kind):
+    monkeypatch.setenv("TRL_MULTIADV_TRACEBACK", "1" if kind == "OSError" else "")
+    (tmp_path / "login.py").write_text(f"def make(api_key):\n    raise {kind}('Refused: ' + api_key)\n")
+    config = write_recipe(tmp_path, tiny_model, rewards=[{"use": "login.py:make", "api_key": "made-up-3"}])
+    assert main(["train", "--config", str(config)]) == 1
+    said = capsys.readouterr().err
+    assert "Traceback" in said and "Refused: ***" in said and "made-up-3" not in said
+
+
 @pytest.mark.parametrize("source", ["keyword", "environment"])
 def test_nor_is_it_in_pythons_traceback(tiny_model, tmp_path, monkeypatch, source):
     key = f"made-up-{source}"

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -50,9 +51,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
-    except (ValueError, OSError, ImportError) as error:
-        if os.environ.get("TRL_MULTIADV_TRACEBACK"):
+    except Exception as error:
+        if isinstance(error, ValueError | OSError | ImportError) and not os.environ.get("TRL_MULTIADV_TRACEBACK"):
+            print("error:", _shown(str(error)), file=sys.stderr)
+            return 2
+        if masked(trace := traceback.format_exc()) == trace:
             raise
-        print("error:", "\n".join(map(printable, masked(str(error)).split("\n"))), file=sys.stderr)
-        return 2
+        print(_shown(trace), end="", file=sys.stderr)  # Python would print the credential in it.
+        return 1
     return status or 0
+
+
+def _shown(message: str) -> str:
+    return "\n".join(map(printable, masked(message).split("\n")))
