@@ -156,6 +156,7 @@ SAMPLED = {"message": {"role": "assistant", "content": "a"}, "sampled": True}
     [
         ([{"format_version": 1, "step": 1, "batch": 1, "weights": {}, "rewards": {"x": [0, 1]}}], "log_reward_text"),
         ([{"uid": "a_0_0", "x": 1}], "line 1: there is no text of the completion"),
+        ([{"Prompt": None, "output": "a", "x": 1}], "line 1 has nothing in the column 'Prompt'"),
         ([{"generations": ["a", "b"]}], "no text of the prompt"),
         ([ROW, ROW | {"input": "other"}], "no group of two"),
         ([ROW, ROW | {"output": None}], "line 2: a completion has no text"),

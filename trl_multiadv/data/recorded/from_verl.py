@@ -39,8 +39,9 @@ def _parts(paths: Sequence[Path], left_out: Counter[str]) -> Iterator[Part]:
                 known, (asked, text, step, uid, truth, answer, cut) = tuple(row), _layout(row)
             key = _UID.fullmatch(str(row.get(uid)))
             if (prompt := row.get(asked)) is None and not key:
+                lack = f"nothing in the column {asked!r}" if asked else "no `input` or `uid`"
                 raise ValueError(
-                    f"{place} has no `input` or `uid`, so nothing says which rows answer the same prompt. "
+                    f"{place} has {lack}, so nothing says which rows answer the same prompt. "
                     f"Its columns are: {', '.join(row)}."
                 )
             if key and key["sample"].startswith("pad") and not prompt:
