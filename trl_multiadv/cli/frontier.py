@@ -7,6 +7,7 @@ from .. import recipe
 from ..runs.files import REPORT_FILE
 from .output import print_table, printable
 from .recipe_options import Json, add_recipe_arguments, interval, run_with_flags
+from .targets import verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +26,9 @@ def run(arguments: argparse.Namespace) -> None:
 def _print(record: Json) -> None:
     rows = [["start", "", *map(interval, record["start"].values()), ""]]
     for point in record["points"]:
-        verdict = "met" if point["met"] else "missed" if point["validated"] else "missed: out of the ends' reach"
-        rows.append([f"{point['bound']:g}", verdict, *map(interval, point["rewards"].values()), point["model"]])
+        missed = (verdict(each) for each in point["targets"].values() if each["met"] is False)
+        word = next(missed, "met") if point["validated"] else "missed: out of the ends' reach"
+        rows.append([f"{point['bound']:g}", word, *map(interval, point["rewards"].values()), point["model"]])
     title = "Held-out means [95%]: {prompts} prompts × {generations} completions".format(**record["held_out"])
     print_table(title, [record["vary"], "verdict", *record["start"], "model"], rows)
     folder = Path(record["settings"]["output_dir"])

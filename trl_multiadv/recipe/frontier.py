@@ -67,7 +67,9 @@ def frontier_recipe(
         record = on_main_process(lambda: _register(folder, first, vary, numbers, settings))
         for end, bound in record["ends"].items():
             say(f"The {end} end: {name} {Target(**{side: bound})}.")
-            own = {"output_dir": str(folder / ENDS / end), "resume_from_checkpoint": True, "save_final_model": False}
+            place = folder / ENDS / end
+            own = {"output_dir": str(place), "save_final_model": False}
+            own["resume_from_checkpoint"] = on_main_process(place.exists)
             results = _train_end(recipe_for(bound, **own), splits, folder / ENDS, end, quiet)
             record |= {"start": _figures(results["before"]), "held_out": results["held_out"]}
         with TemporaryDirectory() as scratch:

@@ -98,7 +98,7 @@ def test_an_agent_is_sampled_in_its_environment(tmp_path, monkeypatch):
     [
         ("quickstart", None),
         ("countdown", None),
-        (EXAMPLES / "triage/triage.yaml", None),
+        (EXAMPLES / "summaries/summaries.yaml", None),
         ("gsm8k", "gsm8k/test.jsonl"),
         ("tool_calling", "toolrl/test.parquet"),
     ],
