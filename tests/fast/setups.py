@@ -3,10 +3,23 @@
 import pytest
 import torch
 from datasets import Dataset
+from peft import LoraConfig, get_peft_model
 from trl import GRPOConfig, GRPOTrainer
 
 from builders.parity import FastTrainer, build_model, build_trainer, script_completions, watch_gradients
 from tests.trainer.agents import agent, length
+from trl_multiadv.fast.attention import install
+
+
+def adapted(kind="llama", dtype=torch.float32, **options):
+    options = {"r": 4, "lora_alpha": 6, "target_modules": "all-linear", "init_lora_weights": False, **options}
+    options["fan_in_fan_out"] = kind == "gpt2"
+    model = get_peft_model(build_model(kind).to(dtype), LoraConfig(**options)).get_base_model()
+    for name, weight in model.named_parameters():
+        if name.endswith("bias") or "norm" in name:
+            weight.data += torch.randn_like(weight) * 0.3
+    install(model)
+    return model.eval()
 
 
 def count_tokens(trainer):
@@ -38,6 +51,10 @@ def tool_user(cls, model, folder, **options):
     trainer = agent(model, folder, [length], trainer=cls, config=GRPOConfig, learning_rate=0.1, **options)
     trainer.train_dataset = Dataset.from_dict({"prompt": [[{"role": "user", "content": c * 99}] for c in "abcd"]})
     return watch_gradients(trainer)
+
+
+def fallbacks(caplog):
+    return [record.getMessage() for record in caplog.records if record.name.startswith("trl_multiadv.trainer.speed")]
 
 
 def logged(trainer, name):

@@ -6,21 +6,12 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from builders.parity import ARCHITECTURES, build_model
+from tests.fast.setups import adapted
 from trl_multiadv.fast import fusion, linears, onednn
 from trl_multiadv.fast.attention import install
 from trl_multiadv.fast.decoding import decoder_for
 
 IDS = torch.tensor([[3, 4, 5, 6, 7]] * 2 + [[8, 7, 6, 5, 4]])
-
-
-def adapted(kind="llama", dtype=torch.float32, **options):
-    options = {"r": 4, "lora_alpha": 6, "target_modules": "all-linear", "init_lora_weights": False, **options}
-    model = get_peft_model(build_model(kind).to(dtype), LoraConfig(**options)).get_base_model()
-    for name, weight in model.named_parameters():
-        if name.endswith("bias") or "norm" in name:
-            weight.data += torch.randn_like(weight) * 0.3
-    install(model)
-    return model.eval()
 
 
 @torch.no_grad()
@@ -44,14 +35,15 @@ def products(model, fuse, monkeypatch):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        *((kind, {"fan_in_fan_out": kind == "gpt2"}) for kind in ARCHITECTURES),
+        *((kind, {}) for kind in ARCHITECTURES),
         ("qwen2", {"target_modules": ["q_proj", "v_proj", "up_proj"], "use_rslora": True}),
         ("llama", {"target_modules": ["k_proj"], "use_dora": True}),
     ],
     ids=str,
 )
-def test_fused_logits_are_the_models_and_no_weight_changes(kind, options, monkeypatch):
-    monkeypatch.setattr(onednn, "SMALL", 0)
+@pytest.mark.parametrize("copying", [False, True])
+def test_fused_logits_are_the_models_and_no_weight_changes(kind, options, copying, monkeypatch):
+    monkeypatch.setattr(*(onednn, "SMALL") if copying else (fusion, "SCRATCH_BYTES"), 0)
     model = adapted(kind, **options)
     before = copy.deepcopy(model.state_dict())
     expected = model(torch.cat([IDS, IDS[:, :2]], dim=1)).logits[:, -1]
@@ -76,17 +68,28 @@ def test_layers_that_onednn_takes_are_joined_too(lora, monkeypatch):
     assert spy.call_count == 4 * model.config.num_hidden_layers + 1
 
 
-def test_layers_beyond_the_scratch_limit_stay_as_they_are(monkeypatch):
+def test_layers_beyond_the_scratch_limit_join_their_adapters(monkeypatch):
     monkeypatch.setattr(fusion, "SCRATCH_BYTES", (64 + 32 + 96 + 48) * 32 * 4)  # One of the two layers.
-    assert products(adapted(), True, monkeypatch) == (4 + 21) / 2
+    assert products(adapted(), True, monkeypatch) == (4 + 8) / 2  # The seven own products are made in place.
+
+
+@torch.no_grad()
+def test_without_copying_only_the_adapters_take_memory(monkeypatch):
+    model, sizes, cat = adapted(dtype=torch.bfloat16), [], torch.cat
+    with fusion.observed(model) as findings:
+        model(IDS)
+    monkeypatch.setattr(torch, "cat", lambda parts: sizes.append(sum(map(torch.numel, parts))) or cat(parts))
+    with fusion.fused(findings, copying=False):
+        assert sum(sizes) == sum(each.numel() for name, each in model.named_parameters() if "lora_A" in name)
 
 
 def test_adapters_with_dropout_go_on_dropping(monkeypatch):
     assert products(adapted(lora_dropout=0.1).train(), True, monkeypatch) == 21
 
 
-@pytest.mark.parametrize("autocast", [False, True])
-def test_half_precision_is_as_close_to_float32_as_before(autocast):
+@pytest.mark.parametrize(("autocast", "room"), [(False, 2**31), (True, 2**31), (False, 0), (True, 0)])
+def test_half_precision_is_as_close_to_float32_as_before(autocast, room, monkeypatch):
+    monkeypatch.setattr(fusion, "SCRATCH_BYTES", room)
     options = {"kind": "qwen2", "target_modules": ["q_proj", "v_proj", "down_proj"]}
     model = adapted(dtype=torch.float32 if autocast else torch.bfloat16, **options)
     exact = logits(copy.deepcopy(model).float(), fuse=False)
@@ -95,8 +98,9 @@ def test_half_precision_is_as_close_to_float32_as_before(autocast):
     assert 0 < fused < 2 * plain
 
 
+@pytest.mark.parametrize("copying", [False, True])
 @torch.no_grad()
-def test_half_precision_keeps_an_update_too_small_to_add_to_its_weights():
+def test_half_precision_keeps_an_update_too_small_to_add_to_its_weights(copying):
     model = get_peft_model(
         torch.nn.Sequential(torch.nn.Linear(2, 1, bias=False)).bfloat16(),
         LoraConfig(r=1, lora_alpha=1, target_modules=["0"]),
@@ -108,6 +112,6 @@ def test_half_precision_keeps_an_update_too_small_to_add_to_its_weights():
     inputs = torch.tensor([[1.0, -1.0]], dtype=torch.bfloat16)
     with fusion.observed(model) as findings:
         model(inputs)
-    with fusion.fused(findings):
+    with fusion.fused(findings, copying):
         assert "forward" in vars(layer)
         assert model(inputs).item() == 2**-10

@@ -6,7 +6,15 @@ import torch
 from trl import GRPOConfig, GRPOTrainer
 
 from builders.parity import ARCHITECTURES, PROMPTS, FastTrainer, build_model, build_trainer, reward, script_completions
-from tests.fast.setups import assert_same_metrics, assert_same_training, count_tokens, logged, tool_user, train_both
+from tests.fast.setups import (
+    assert_same_metrics,
+    assert_same_training,
+    count_tokens,
+    fallbacks,
+    logged,
+    tool_user,
+    train_both,
+)
 from tests.trainer.agents import SCRIPT, agent, length
 from tests.trainer.attach.test_vllm import engines  # noqa: F401
 from trl_multiadv import MultiAdvTrainer
@@ -15,10 +23,6 @@ from trl_multiadv.trainer.speed import fast_path
 
 LOSSES = ["grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo"]
 SKIPPED = "fast_path/frac_rows_skipped"
-
-
-def fallbacks(caplog):
-    return [record.getMessage() for record in caplog.records if record.name.startswith("trl_multiadv.trainer.speed")]
 
 
 def assert_exact_and_shorter(stock, fast, caplog, **options):

@@ -45,17 +45,19 @@ def best_group_size(sizes: list[int], prompt: int, steps: int, repeats: int) -> 
 
 
 class Layout:
-    """Where each live row's tokens are, for the steps from `now` to before `end`. No shape changes in between.
+    """Where each live row's tokens are, for the steps from `now` to before `end`.
+
+    The step's number is kept on the device, and only `keep` replaces a tensor.
 
     Args:
         prompts, lengths: for each row, the number of its prompt and that prompt's length, on the CPU.
     """
 
     _next: Tensor  # The column that each row writes in this step.
-    _mask: Tensor | None
 
     def __init__(self, kind: Kind, prompts: Tensor, lengths: Tensor, now: int, end: int) -> None:
-        self._kind, self._now = kind, now
+        self._kind, self._start = kind, now
+        self._now = torch.tensor(now, dtype=torch.int32, device=kind.device)
         first = max(-int(lengths.max()), now + 1 - (kind.window or NEVER))
         self._first, self._shared = first, max(-first, 0)
         steps, sizes = end - max(first, 0), prompts.bincount()
@@ -72,7 +74,7 @@ class Layout:
         real = self._times >= -lengths[self._members()[:, :1], None]
         times = self._times.int().where(own & real, NEVER).to(kind.device)
         self._visible_from = times.repeat_interleave(kind.repeats, dim=1)[:, None]
-        self._index()
+        self._index(now)
 
     def place(self, rows: Tensor, times: Tensor) -> Tensor:
         steps = self._shared + (times - max(self._first, 0)) * self._group_size + self._index_in_group[rows]
@@ -80,33 +82,36 @@ class Layout:
 
     def sources(self, locate: Locate) -> Tensor:
         """For each column, the token to fill it with. The masked ones repeat a token, so that they are finite."""
-        times = self._times.clamp(max=self._now - 1)
+        times = self._times.clamp(max=self._start - 1)
         return locate(self._members()[:, self._owners], times).flatten().to(self._kind.device)
 
-    def keep(self, rows: Tensor) -> None:
+    def keep(self, rows: Tensor, now: int) -> None:
         self._group, self._index_in_group = self._group[rows], self._index_in_group[rows]
-        self._index()
+        self._index(now)
 
-    def attend(self, store: "Store", query: Tensor, key: Tensor, value: Tensor, kernel: Kernel) -> Tensor:
-        if self._mask is None:
-            visible = self._visible_from <= self._now
-            if self._kind.window:
-                visible &= self._visible_from > self._now - self._kind.window
-            self._mask = additive(visible, query)
+    def mask(self, like: Tensor) -> Tensor:
+        """This step's, for all layers of the kind."""
+        visible = self._visible_from <= self._now
+        if self._kind.window:
+            visible &= self._visible_from > self._now - self._kind.window
+        return additive(visible, like)
+
+    def attend(self, store: "Store", query: Tensor, key: Tensor, value: Tensor, mask: Tensor, kernel: Kernel) -> Tensor:
         store.keys.index_copy_(0, self._next, key)
         store.values.index_copy_(0, self._next, value)
-        output = kernel(F.embedding(self._queries, query.reshape(-1, query.size(-1))), *store.by_group, self._mask)
+        output = kernel(F.embedding(self._queries, query.reshape(-1, query.size(-1))), *store.by_group, mask)
         return F.embedding(self._outputs, output.reshape(-1, output.size(-1)))
 
     def advance(self) -> None:
-        self._now, self._next, self._mask = self._now + 1, self._next + self._group_size, None
+        self._now += 1
+        self._next += self._group_size
 
     def _members(self) -> Tensor:
         """[groups, group size]: each group's rows. One that is not full borrows row 0, and its output is dropped."""
         empty = self._group.new_zeros(self.shape[0], self._group_size)
         return empty.index_put_((self._group, self._index_in_group), torch.arange(len(self._group)))
 
-    def _index(self) -> None:
+    def _index(self, now: int) -> None:
         # The query heads that share a key head become extra queries, so each key is read once.
         key_heads, repeats, _, device = self._kind
         # Both tables hold places in a flat list of heads' vectors.
@@ -115,8 +120,7 @@ class Layout:
         self._queries = by_row[self._members()].transpose(1, 2).flatten(2).to(device)
         by_group = torch.arange(self._queries.numel()).view(groups, key_heads, group_size, repeats)
         self._outputs = by_group[self._group, :, self._index_in_group].reshape(rows, 1, -1).to(device)
-        self._next = self.place(torch.arange(rows), torch.tensor(self._now)).to(device)
-        self._mask = None
+        self._next = self.place(torch.arange(rows), torch.tensor(now)).to(device)
 
 
 class Store:

@@ -1,5 +1,6 @@
 """A decoding loop for `generate` that runs each distinct prompt once and drops rows as they finish."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,58 +12,47 @@ from .attention import Kernel, model_inputs
 from .cache import Kind, Layout, Store
 from .fusion import fused, observed
 from .packing import Packing, find_groups
+from .replay import Replay
+from .step import Step
 
 GROWTH = 32  # Steps of room that the cache gains at a time. Its groups are chosen afresh each time.
+COSTLY_GROWTH = 128  # The same where each growth costs a new capture.
 FUSING_PAYS = 32  # With a limit of at least this many new tokens.
 LOOK_EVERY = 8  # Steps between looks at which rows have finished, on a device that the host would have to wait for.
 
 
 class Decoder:
-    """Next-token logits for left-padded prompts. `logits` is [live rows, vocabulary].
+    """Next-token logits for left-padded prompts. `logits` is [live rows, vocabulary], until the next step.
 
     A step reads nothing back from the model's device. `limit` is the most steps that will be taken, if known.
+    With a costly `replay`, a finished row stays in the step until the cache grows, so that no shape changes in between.
     """
 
-    def __init__(self, model: PreTrainedModel, ids: Tensor, mask: Tensor, limit: int | None = None) -> None:
-        self._model, self._limit, self._steps = model, limit, 0
+    def __init__(
+        self, model: PreTrainedModel, ids: Tensor, mask: Tensor, limit: int | None = None, replay: Replay | None = None
+    ) -> None:
+        self._model, self._limit, self._replay, self._steps = model, limit, replay, 0
+        self._holds_shape = bool(replay and replay.costly)
         groups, first = find_groups(ids, mask)
         ids, mask = ids[first], mask[first].bool()
         self._positions = mask.sum(dim=1)[groups, None]
-        self._groups, self._lengths, self._end = groups.cpu(), self._positions[:, 0].cpu(), self._next_end()
+        self._groups, self._lengths = groups.cpu(), self._positions[:, 0].to("cpu", copy=True)
+        self._end = self._next_end()
         self._layouts: dict[Kind, Layout] = {}
         self._stores: list[tuple[Kind, Store]] = []
         self._sources: dict[Kind, Tensor] = {}
-        self._prompts: Packing | None = Packing(ids, mask, mask.cumsum(1) - 1, ids.size(1) - 1)
+        self._prompts = Packing(ids, mask, mask.cumsum(1) - 1, ids.size(1) - 1)
         inputs = model_inputs(self, self._prompts.ids, self._prompts.positions)
         # The prompts' last tokens end the sequence. Given `logits_to_keep`, some models cut queries before attention.
         with model.get_output_embeddings().register_forward_pre_hook(lambda _, args: args[0][:, -len(first) :]):
             logits = model(**inputs).logits[0, -len(first) :]
         self.logits = logits.to(ids.device)[groups]
-        self._prompts = None
-
-    @torch.inference_mode()
-    def step(self, tokens: Tensor) -> None:
-        """Append one token to each live row."""
-        if self._steps == self._end:
-            self._grow()
-        self._layers = iter(self._stores)
-        self.logits = self._model(**model_inputs(self, tokens[:, None], self._positions)).logits[:, -1]
-        self._steps, self._positions = self._steps + 1, self._positions + 1
-        for layout in self._layouts.values():
-            layout.advance()
-
-    def keep(self, rows: Tensor) -> None:
-        """Drop the live rows for which `rows` is false. Their columns go when the cache next grows."""
-        self._positions, rows = self._positions[rows], rows.cpu()
-        self._groups, self._lengths = self._groups[rows], self._lengths[rows]
-        for layout in self._layouts.values():
-            layout.keep(rows)
+        del self._prompts
+        self._make_step()
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, kernel: Kernel) -> Tensor:
-        if (prompts := self._prompts) is None:
-            kind, store = next(self._layers)
-            return self._layouts[kind].attend(store, query, key, value, kernel)
-        kind = Kind(key.size(1), query.size(1) // key.size(1), kernel.window, key.device)
+        """The prompts' attention, which fills the cache."""
+        kind, prompts = Kind(key.size(1), query.size(1) // key.size(1), kernel.window, key.device), self._prompts
         if kind not in self._layouts:
             layout = self._layouts[kind] = Layout(kind, self._groups, self._lengths, 0, self._end)
             self._sources[kind] = layout.sources(lambda rows, times: prompts.rows[self._groups[rows], times])
@@ -70,27 +60,64 @@ class Decoder:
         self._stores.append((kind, store))
         return prompts.attend(query, key, value, kernel)
 
+    @torch.inference_mode()
+    def step(self, tokens: Tensor) -> None:
+        """Append one token to each live row."""
+        if self._steps == self._end:
+            self._grow()
+        self._tokens.index_copy_(0, self._live, tokens[:, None])
+        logits = next(self._outputs)
+        self.logits = logits if len(self._live) == len(logits) else logits[self._live.to(logits.device)]
+        self._steps += 1
+
+    def keep(self, rows: Tensor) -> None:
+        """Drop the live rows for which `rows` is false. Their columns go when the cache next grows."""
+        self._live = self._live[rows]
+        if not self._holds_shape:
+            self._drop_finished()
+            self._make_step()
+
+    def _make_step(self) -> None:
+        self._tokens = torch.zeros_like(self._positions)
+        self._live = torch.arange(len(self._tokens), device=self._tokens.device)  # Among the step's rows.
+        step = Step(self._model, self._tokens, self._positions, self._layouts, self._stores)
+        self._outputs = self._replay(step) if self._replay else (step() for _ in itertools.count())
+
+    def _drop_finished(self) -> None:
+        if len(self._live) < len(self._positions):
+            self._positions, rows = self._positions[self._live], self._live.cpu()
+            self._groups, self._lengths = self._groups[rows], self._lengths[rows]
+            for layout in self._layouts.values():
+                layout.keep(rows, self._steps)
+
     def _next_end(self) -> int:
-        return self._steps + (GROWTH if self._limit is None else max(min(GROWTH, self._limit - self._steps), 1))
+        growth = COSTLY_GROWTH if self._holds_shape else GROWTH
+        return self._steps + (growth if self._limit is None else max(min(growth, self._limit - self._steps), 1))
 
     def _grow(self) -> None:
+        del self._outputs  # A record holds the old cache.
+        self._drop_finished()
         self._end = self._next_end()
         for kind, old in self._layouts.items():
             layout = self._layouts[kind] = Layout(kind, self._groups, self._lengths, self._steps, self._end)
             self._sources[kind] = layout.sources(old.place)
         for layer, (kind, store) in enumerate(self._stores):  # One at a time, so that the cache is never held twice.
             self._stores[layer] = kind, Store(store.keys, store.values, self._sources[kind], self._layouts[kind])
+        self._make_step()
 
 
 @contextmanager
-def decoder_for(model: PreTrainedModel, ids: Tensor, mask: Tensor, limit: int, fuse: bool) -> Iterator[Decoder]:
+def decoder_for(
+    model: PreTrainedModel, ids: Tensor, mask: Tensor, limit: int, fuse: bool, replay: Replay | None = None
+) -> Iterator[Decoder]:
     """A decoder, and a model prepared for steps of few tokens. The prompts' pass shows which layers can be fused."""
     if not fuse:
-        yield Decoder(model, ids, mask, limit)
+        yield Decoder(model, ids, mask, limit, replay)
         return
     with observed(model) as findings:
-        decoder = Decoder(model, ids, mask, limit)
-    with fused(findings):
+        decoder = Decoder(model, ids, mask, limit, replay)
+    # In a graph, a call costs too little to be worth a second copy of the weights.
+    with fused(findings, copying=not (replay and replay.costly)):
         yield decoder
 
 
@@ -118,13 +145,14 @@ def decode(
     logits_processor: LogitsProcessorList,
     stopping_criteria: StoppingCriteriaList,
     config: GenerationConfig,
+    replay: Replay | None = None,
 ) -> Tensor:
     """The prompts followed by their completions, padded as `generate` pads them."""
     width, padding = ids.size(1), config.pad_token_id or 0
     limit, interval = config.max_length - width, look_every(ids.device)
     live, lengths = torch.arange(len(ids), device=ids.device), ids.new_zeros(len(ids))
     going = torch.ones_like(live, dtype=torch.bool)
-    with decoder_for(model, ids, mask, limit - 1, fuse=limit >= FUSING_PAYS) as decoder:
+    with decoder_for(model, ids, mask, limit - 1, limit >= FUSING_PAYS, replay) as decoder:
         while True:
             # Processors and criteria may hold state for each row, so they go on seeing the finished ones.
             logits = decoder.logits.to(ids.device, torch.float32, copy=True)

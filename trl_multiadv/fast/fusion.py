@@ -1,10 +1,11 @@
 """Fewer calls for each decoded token, from a scratch copy of the linear layers that lasts for one generation.
 
 Linear layers that read the same tensor become one product, together with their adapters, and a root-mean-square norm
-becomes one call. Which ones is found by watching a forward pass, so no architecture is named.
+becomes one call. Without room for the copy, only the adapters are joined. Which layers qualify is found by
+watching a forward pass, so no architecture is named.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +19,7 @@ from torch import Tensor, nn
 from . import onednn
 from .linears import Adapter, Forward, adapter_of, is_taken, replaced
 
-SCRATCH_BYTES = 2**31  # Layers beyond this stay as they are. In larger models, calls are a smaller part of the cost.
+SCRATCH_BYTES = 2**31  # Layers beyond this keep their own weights.
 
 
 class _Member(NamedTuple):
@@ -96,8 +97,8 @@ def _as_rms_norm(module: nn.Module) -> Forward | None:
 
 
 @contextmanager
-def fused(findings: Findings) -> Iterator[None]:
-    """The stored weights are only read."""
+def fused(findings: Findings, copying: bool = True) -> Iterator[None]:
+    """The stored weights are only read. Without `copying`, only those that every step would cast are copied."""
     room = SCRATCH_BYTES
     with ExitStack() as stack:
         for module, forward in findings.norms.items():
@@ -105,13 +106,72 @@ def fused(findings: Findings) -> Iterator[None]:
         for group in findings.groups:
             _, base, adapter, dtype = group[0]
             size = sum(member.base.weight.numel() for member in group) * dtype.itemsize
-            gains = len(group) > 1 or adapter or dtype != base.weight.dtype or onednn.suits(base.weight)
-            if not gains or size > room:
+            casts, packs = any(member.base.weight.dtype != dtype for member in group), onednn.suits(base.weight)
+            product: Forward
+            if size <= room and (casts or (copying and (len(group) > 1 or adapter or packs))):
+                product, room = _Joined(group), room - size
+            elif any(member.adapter for member in group) and not casts and not packs:
+                product = _JoinedAdapters(group)
+            else:
                 continue
-            joined, room = _Joined(group), room - size
+            shared = _Shared(product, [member.base.out_features for member in group])
             for place, member in enumerate(group):
-                stack.enter_context(replaced(member.module, "forward", partial(joined.output, place)))
+                stack.enter_context(replaced(member.module, "forward", partial(shared.output, place)))
         yield
+
+
+class _Shared:
+    """Makes the outputs of a group's layers when the first of them is called."""
+
+    def __init__(self, product: Forward, widths: list[int]) -> None:
+        self._product, self._widths = product, widths
+        self._inputs: Tensor | None = None
+        self._outputs: Sequence[Tensor] = ()
+
+    def output(self, place: int, inputs: Tensor) -> Tensor:
+        if len(self._widths) == 1:
+            return self._product(inputs)
+        if place == 0 or inputs is not self._inputs:
+            self._inputs, self._outputs = inputs, self._product(inputs).split_with_sizes(self._widths, dim=-1)
+        output = self._outputs[place]
+        if place == len(self._widths) - 1:
+            self._inputs, self._outputs = None, ()
+        return output
+
+
+def _downs(group: list[_Member]) -> list[Tensor]:
+    return [member.adapter.down.weight for member in group if member.adapter]
+
+
+def _up(group: list[_Member]) -> Tensor:
+    """[all ranks, all outputs]: the adapters' second halves, scaled."""
+    ups = [each.up.weight * each.scaling if each else base.weight[:, :0] for _, base, each, _ in group]
+    return torch.block_diag(*(up.to(group[0].dtype) for up in ups)).T
+
+
+def _bias(weights: list[Tensor], biases: list[Tensor | None], dtype: torch.dtype) -> Tensor | None:
+    if all(part is None for part in biases):
+        return None
+    pairs = zip(weights, biases, strict=True)
+    return torch.cat([(rows.new_zeros(len(rows)) if part is None else part).to(dtype) for rows, part in pairs])
+
+
+class _JoinedAdapters:
+    """The adapters of linear layers with one input, as two products. Each layer adds its own to the result in place."""
+
+    @torch.no_grad()
+    def __init__(self, group: list[_Member]) -> None:
+        dtype, weights = group[0].dtype, [member.base.weight for member in group]
+        self._down, self._up = torch.cat(_downs(group)).to(dtype), _up(group).T
+        self._bias = _bias(list(weights), [member.base.bias for member in group], dtype)
+        self._weights, self._widths = [weight.detach().T for weight in weights], [len(weight) for weight in weights]
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        flat = inputs.flatten(0, -2).to(self._down.dtype)
+        result = F.linear(F.linear(flat, self._down), self._up, self._bias)
+        for part, weight in zip(result.split_with_sizes(self._widths, dim=1), self._weights, strict=True):
+            part.addmm_(flat, weight)
+        return result.view(*inputs.shape[:-1], -1)
 
 
 class _Joined:
@@ -120,37 +180,27 @@ class _Joined:
     @torch.no_grad()
     def __init__(self, group: list[_Member]) -> None:
         dtype, bases = group[0].dtype, [member.base for member in group]
-        self._widths = [base.out_features for base in bases]
         weights: list[Tensor] = [base.weight for base in bases]
         biases: list[Tensor | None] = [base.bias for base in bases]
         self._up: Tensor | None = None
         if dtype.itemsize < 4 and any(member.adapter for member in group):
             # Half precision would round a small update away if it were added to the weights. So the adapters' first
             # halves join the product, and their second halves follow it.
-            downs = [member.adapter.down.weight for member in group if member.adapter]
+            downs, self._up = _downs(group), _up(group)
             weights, biases = [*weights, *downs], [*biases, *(None for _ in downs)]
-            ups = [each.up.weight * each.scaling if each else base.weight[:, :0] for _, base, each, _ in group]
-            self._up = torch.block_diag(*(up.to(dtype) for up in ups)).T
-        weight, bias = torch.cat([part.to(dtype) for part in weights]), None
-        if any(part is not None for part in biases):
-            pairs = zip(weights, biases, strict=True)
-            bias = torch.cat([weight.new_zeros(len(rows)) if part is None else part.to(dtype) for rows, part in pairs])
+        weight, bias = torch.cat([part.to(dtype) for part in weights]), _bias(weights, biases, dtype)
         if self._up is None:
-            for rows, (_, _, adapter, _) in zip(weight.split(self._widths), group, strict=True):
+            for rows, (_, _, adapter, _) in zip(
+                weight.split([base.out_features for base in bases]), group, strict=True
+            ):
                 if adapter:
                     rows.addmm_(adapter.up.weight.to(dtype), adapter.down.weight.to(dtype), alpha=adapter.scaling)
         plain = partial(F.linear, weight=weight, bias=bias)
         self._product = onednn.prepacked(weight, bias) if onednn.suits(weight) else plain
-        self._inputs: Tensor | None = None
-        self._outputs: list[Tensor] = []
 
-    def output(self, place: int, inputs: Tensor) -> Tensor:
-        if place == 0 or inputs is not self._inputs:
-            result = self._product(inputs)
-            if self._up is not None:
-                own, hidden = result.view(-1, result.size(-1)).split_with_sizes(list(self._up.shape[::-1]), dim=1)
-                result = torch.addmm(own, hidden, self._up).view(*inputs.shape[:-1], -1)
-            if len(self._widths) == 1:
-                return result
-            self._inputs, self._outputs = inputs, list(result.split_with_sizes(self._widths, dim=-1))
-        return self._outputs[place]
+    def __call__(self, inputs: Tensor) -> Tensor:
+        result = self._product(inputs)
+        if self._up is None:
+            return result
+        own, hidden = result.view(-1, result.size(-1)).split_with_sizes(list(self._up.shape[::-1]), dim=1)
+        return torch.addmm(own, hidden, self._up).view(*inputs.shape[:-1], -1)

@@ -12,7 +12,8 @@ from .decoding import decoder_for
 from .linears import lean_linears
 from .logprobs import Plain, packed_logprobs
 from .prefill import shared_prefill
-from .support import Unsupported
+from .replay import Replay
+from .support import Unsupported, in_one_line
 
 PADDING, PROMPT_TOKENS, COMPLETION_TOKENS, DECODING_STEPS = 2, 32, 8, 3
 
@@ -29,7 +30,7 @@ def failure_of(check: Callable[[], None], model: nn.Module) -> str | None:
     except torch.OutOfMemoryError:
         raise
     except Exception as problem:  # An unfamiliar architecture can fail in any way, and TRL's path may well work.
-        return f"the model failed on shared prompts ({type(problem).__name__}: {' '.join(str(problem).split())})"
+        return f"the model failed on shared prompts ({in_one_line(problem)})"
     finally:
         torch.clear_autocast_cache()  # Weights that were cast without gradients must not reach the training pass.
         if reset := getattr(model, "reset_iter_state", None):  # FSDP2's way back from a pass that broke off.
@@ -68,9 +69,9 @@ def check_scoring(plain: Plain, model: PreTrainedModel, ids: Tensor, mask: Tenso
     _require_close((fast - plain(ids, mask, completions.size(1))[0]).abs().mean(), model, mixed)
 
 
-def check_decoding(model: PreTrainedModel, ids: Tensor, mask: Tensor, mixed: bool) -> None:
+def check_decoding(model: PreTrainedModel, ids: Tensor, mask: Tensor, mixed: bool, replay: Replay | None) -> None:
     ids, mask = _rows(ids, mask)
-    with lean_linears(model), decoder_for(model, ids, mask, DECODING_STEPS, fuse=True) as decoder:
+    with lean_linears(model), decoder_for(model, ids, mask, DECODING_STEPS, True, replay) as decoder:
         steps = [decoder.logits]
         for _ in range(DECODING_STEPS):
             # Row n takes its n-th likeliest token, so rows that share a prompt part ways.
@@ -78,7 +79,7 @@ def check_decoding(model: PreTrainedModel, ids: Tensor, mask: Tensor, mixed: boo
             ids = torch.cat([ids, tokens[:, None]], dim=1)
             mask = torch.cat([mask, torch.ones_like(mask[:, :1])], dim=1)
             decoder.step(tokens)
-            steps.append(decoder.logits)
+            steps.append(decoder.logits.clone())
     positions = (mask.cumsum(1) - 1).clamp(min=0)
     output = model(ids, attention_mask=mask, position_ids=positions, use_cache=False, logits_to_keep=len(steps))
     _require_close(_distance(torch.stack(steps, dim=1), output.logits[:, -len(steps) :]), model, mixed)

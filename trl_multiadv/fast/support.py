@@ -13,6 +13,10 @@ class Unsupported(Exception):
     """The model turned out to do something that the fast path does not reproduce."""
 
 
+def in_one_line(problem: Exception) -> str:
+    return f"{type(problem).__name__}: {' '.join(str(problem).split())}"
+
+
 def transformer_of(model: Any) -> PreTrainedModel:
     """The transformers model inside a PEFT wrapper, or the model itself."""
     return model if isinstance(model, PreTrainedModel) else model.get_base_model()
@@ -52,6 +56,15 @@ def adapter_obstacle(model: nn.Module) -> str | None:
     for adapter in adapters_of(model).values():
         if adapter.peft_type != "LORA" or getattr(adapter, "alora_invocation_tokens", None):
             return "the adapter is not a LoRA that treats all tokens alike"
+    return None
+
+
+def hook_obstacle(model: nn.Module) -> str | None:
+    """A replayed step calls no hook. Those that we and the libraries add keep nothing from one step to the next."""
+    for name, module in model.named_modules():
+        for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values()):
+            if str(getattr(hook, "__module__", "")).partition(".")[0] not in ("trl_multiadv", "transformers", "trl"):
+                return f"{name or 'the model'} has a forward hook"
     return None
 
 

@@ -27,6 +27,7 @@ from ...fast.support import (
     transformer_of,
 )
 from ..attach.adapter import TRL
+from .replaying import Replaying
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class FastPath:
         self._scorer: Scorer | None = None
         self.verdicts: dict[str, str | None] = {}
         self.reasons: set[str] = set()
+        self._replaying = Replaying(trl, self.reasons)
 
     @property
     def enabled(self) -> bool:
@@ -146,7 +148,11 @@ class FastPath:
             return False
         model = self._trl.unwrap(self._trl.model)  # Unwrapped, a whole model makes no collective call.
         plain, transformer = partial(self._trl.plain_logprobs, model), transformer_of(model)
-        return self._passes(_SCORING, partial(check_scoring, plain, transformer, ids, mask, width), model)
+        if _SCORING not in self.verdicts:
+            check = partial(check_scoring, plain, transformer, ids, mask, width, self._mixed_precision)
+            self.verdicts[_SCORING] = failure_of(check, model)
+        reason = self.verdicts[_SCORING]
+        return reason is None or self._fall_back(_SCORING, reason)
 
     def _batch_is_packable(self, mask: Tensor, width: int, options: Mapping[str, object]) -> bool:
         if options.get("pixel_values") is not None:
@@ -173,10 +179,14 @@ class FastPath:
             config = kwargs["generation_config"]
             if reason := generation_obstacle(config):
                 raise Unsupported(reason)
-            if not self._passes(_GENERATION, partial(check_decoding, model, input_ids, mask), model):
-                raise Unsupported(self.verdicts[_GENERATION])
+            if _GENERATION not in self.verdicts:
+                check = partial(check_decoding, model, input_ids, mask, self._mixed_precision)
+                self.verdicts[_GENERATION] = self._replaying.check(lambda way: failure_of(partial(check, way), model))
+            if reason := self.verdicts[_GENERATION]:
+                raise Unsupported(reason)
+            replay = self._replaying.choose(model)
             with lean_linears(model):
-                return decode(model, input_ids, mask, logits_processor, stopping_criteria, config)
+                return decode(model, input_ids, mask, logits_processor, stopping_criteria, config, replay)
 
         try:
             if not mask[:, -1].all():
@@ -239,13 +249,6 @@ class FastPath:
         if obstacle and self._trl.accelerator.is_main_process:
             self._fall_back(part, obstacle)
         return obstacle is None
-
-    def _passes(self, part: str, check: Callable[[bool], None], model: nn.Module) -> bool:
-        """Run a part's self-check the first time, and remember the verdict."""
-        if part not in self.verdicts:
-            self.verdicts[part] = failure_of(partial(check, self._mixed_precision), model)
-        reason = self.verdicts[part]
-        return reason is None or self._fall_back(part, reason)
 
     def _fall_back(self, part: str, reason: str) -> bool:
         """Say once why TRL's path is taken. Returns False, for "not fast"."""

@@ -1,0 +1,245 @@
+"""A CUDA graph repeats a step's kernels on the same memory. So does a record, which needs no GPU."""
+
+import gc
+import weakref
+from contextlib import nullcontext
+from unittest.mock import MagicMock, Mock
+
+import pytest
+import torch
+
+from builders.parity import ARCHITECTURES, PROMPTS, FastTrainer, build_model, build_trainer
+from tests.fast.setups import adapted, fallbacks
+from trl_multiadv.fast import decoding, onednn, replay
+from trl_multiadv.fast.decoding import decoder_for
+from trl_multiadv.fast.linears import lean_linears
+from trl_multiadv.fast.record import Record
+from trl_multiadv.fast.replay import CudaGraphs, Recorded
+from trl_multiadv.fast.step import Step
+from trl_multiadv.trainer.speed import replaying
+
+AS_A_GRAPH = Recorded(wait=0, costly=True)
+IDS = torch.tensor([[3, 4, 5, 6, 7, 8, 9], [0, 0, 0, 0, 5, 4, 3], [0] * 6 + [7]])[[0, 1, 0, 2, 0, 1]]
+ROWS = [prompt for prompt in PROMPTS for _ in range(3)]
+STEPS = 15
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The rows of each step that went through the model's Python. The cache grows every 5 steps."""
+    rows, call = [], Step.__call__
+    monkeypatch.setattr(Step, "__call__", lambda step: rows.append(len(step.tokens)) or call(step))
+    monkeypatch.setattr(decoding, "COSTLY_GROWTH", 5)
+    return rows
+
+
+@torch.no_grad()
+def decode(model, way, fuse=True, ids=IDS):
+    """The logits of all steps, and those of a plain pass. A row finishes before steps 2, 3 and 7."""
+    torch.manual_seed(0)
+    whole = torch.cat([ids, torch.randint(3, 12, (len(ids), STEPS))], dim=1).to(model.device)
+    mask, width = (whole > 0).long(), ids.size(1)
+    plain = model(whole, attention_mask=mask, position_ids=(mask.cumsum(1) - 1).clamp(min=0)).logits[:, width:]
+    live, actual, expected = torch.arange(len(ids), device=model.device), [], []
+    with lean_linears(model), decoder_for(model, whole[:, :width], mask[:, :width], STEPS, fuse, way) as decoder:
+        for step in range(STEPS):
+            if step in (2, 3, 7):
+                decoder.keep(going := live != live[2])
+                live = live[going]
+            decoder.step(whole[live, width + step])
+            actual.append(decoder.logits.clone())
+            expected.append(plain[live, step])
+    return torch.cat(actual), torch.cat(expected)
+
+
+def assert_right(logits):
+    torch.testing.assert_close(*logits, atol=2e-4, rtol=2e-4)
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_one_recorded_step_serves_until_the_cache_grows(kind, fuse, calls):
+    """A read back to the host would stop the replay, and so add calls."""
+    assert_right(decode(adapted(kind), AS_A_GRAPH, fuse))
+    assert calls == [6, 4, 3]
+
+
+@pytest.mark.parametrize(("dtype", "autocast"), [(torch.bfloat16, False), (torch.float32, True)])
+def test_a_replay_in_half_precision_has_the_same_bits(dtype, autocast, calls):
+    model, eager = adapted("qwen2", dtype), Recorded(wait=STEPS, costly=True)
+    with torch.autocast("cpu", enabled=autocast):
+        replayed, called = (decode(model, way)[0] for way in (AS_A_GRAPH, eager))
+    assert torch.equal(replayed, called)
+    assert len(calls) == 3 + STEPS
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_a_cpu_drops_rows_at_once_and_records_a_shape_that_lasts(fuse, calls, monkeypatch):
+    monkeypatch.setattr(onednn, "SMALL", 0)
+    assert_right(decode(adapted(), Recorded(wait=1), fuse, IDS.repeat(7, 1)))  # oneDNN pads so many rows.
+    assert calls == [42, 42, 41, 40, 40, 39, 39]
+
+
+@pytest.mark.parametrize(
+    ("change", "obstacle"),
+    [
+        (lambda x: x * x.max().item(), "reads a value back"),
+        (lambda x: x if x.sum() > 0 else -x, "reads a value back"),
+        (lambda x: x * x.flatten().tolist()[0], "reads a value back"),
+        (lambda x: x * float(x.numpy().max()), "reads a value back"),
+        (lambda x: x * len(x[x > 0]), "reads a value back"),
+        (lambda x: x * len(torch.where(x > 0)[0]), "reads a value back"),
+        (lambda x: x * torch.tensor([2.0]), "between devices"),
+        (lambda x: x * x.to("meta").ndim, "between devices"),
+        (lambda x: x * bool(x.data_ptr()), "no operator"),
+        (lambda x: x.clone().unsqueeze_(0), "unsqueeze_"),
+        (lambda x: x.repeat(99), "too large"),
+        (lambda x: x[x.topk(2).indices], None),
+    ],
+)
+@torch.inference_mode()
+def test_what_a_replay_would_get_wrong_is_noticed(change, obstacle):
+    record, values = Record(torch.device("cpu"), 1000), torch.tensor([1.0, -2.0, 3.0])
+    with record.watching():
+        result = change(values)
+    assert torch.equal(result, change(values))
+    if obstacle:
+        assert obstacle in record.obstacle
+    else:
+        values.neg_()
+        record.replay()
+        assert (record.obstacle, result.tolist()) == (None, [2.0, -1.0])
+
+
+def reading(model):
+    mlp = model.model.layers[0].mlp
+    mlp.forward = lambda states, forward=mlp.forward: forward(states) * bool(states.isfinite().all())
+    return model
+
+
+def test_a_model_that_reads_back_is_called_at_every_step(calls):
+    assert_right(decode(reading(adapted()), AS_A_GRAPH))
+    assert len(calls) == STEPS
+
+
+@torch.no_grad()
+def test_the_cache_is_freed_when_it_grows_and_at_the_end(calls):
+    gc.disable()
+    try:
+        with decoder_for(adapted(), IDS, IDS > 0, STEPS, True, AS_A_GRAPH) as decoder:
+            first = weakref.ref(decoder._stores[0][1].keys)
+            for _ in range(7):
+                decoder.step(IDS[:, -1])
+            last = weakref.ref(decoder._stores[0][1].keys)
+            assert first() is None and last() is not None
+        del decoder
+        assert last() is None
+    finally:
+        gc.enable()
+
+
+def generate(folder, model=None, times=1, **settings):
+    trainer = build_trainer(FastTrainer, folder, model, {"lora_dropout": 0.1}, generation_kwargs={"min_new_tokens": 9})
+    vars(trainer.args).update(settings)
+    return [trainer._generate(ROWS)[1] for _ in range(times)]
+
+
+def test_a_cpu_replays_and_samples_as_if_it_did_not(tmp_path, calls, caplog):
+    replayed = generate(tmp_path)
+    assert calls == [3] + [12] * 4  # The self-check, three steps to wait, and the record.
+    model = build_model()
+    model.model.norm.register_forward_hook(lambda *_: None)  # A user's hook must be called.
+    assert generate(tmp_path, model) == replayed
+    assert calls[5:] == [3] + [12] * 8
+    assert not fallbacks(caplog)
+
+
+def test_asking_for_graphs_without_cuda_gets_one_line(tmp_path, caplog):
+    assert generate(tmp_path, times=2, use_cuda_graphs=True) == generate(tmp_path, times=2)
+    assert fallbacks(caplog) == ["Decoding without CUDA graphs: the model is on the cpu device."]
+
+
+def test_the_self_check_covers_the_replayed_step(tmp_path, calls, caplog, monkeypatch):
+    expected = generate(tmp_path)
+    monkeypatch.setattr(Record, "replay", lambda self: None)
+    calls.clear()
+    assert generate(tmp_path, use_cuda_graphs=True) == expected
+    assert calls == [3] * 4 + [12] * 8
+    assert "without CUDA graphs: with replayed steps, the fast log-probabilities differ" in fallbacks(caplog)[-1]
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """Stands in for `torch.cuda`, where every capture fails."""
+    cuda = MagicMock(device=nullcontext, stream=nullcontext)
+    cuda.CUDAGraph().capture_begin.side_effect = RuntimeError("CUDA error:\nnot permitted")
+    monkeypatch.setattr(replay, "torch", Mock(wraps=torch, cuda=cuda))
+    monkeypatch.setattr(replay, "capturer", replay._Capturer)
+    return cuda
+
+
+def test_a_failed_capture_is_reported_once_and_loses_no_step(cuda, calls):
+    assert_right(decode(adapted(), CudaGraphs((reasons := []).append)))
+    assert reasons == ["the capture failed (RuntimeError: CUDA error: not permitted)"]
+    generator = cuda.default_generators[0]
+    generator.graphsafe_set_state.assert_called_once_with(generator.clone_state())
+
+
+def test_no_capture_is_tried_on_a_model_that_reads_back(cuda, calls):
+    assert_right(decode(reading(adapted()), CudaGraphs((reasons := []).append)))
+    assert reasons == ["the model reads a value back in each step (_local_scalar_dense.default)"]
+    cuda.CUDAGraph().capture_begin.assert_not_called()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_cuda_graphs_give_the_models_logits(kind, calls):
+    assert_right(decode(adapted(kind).cuda(), graphs := CudaGraphs(print)))
+    assert (graphs.failure, calls) == (None, [6, 6, 4, 4, 3, 3])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("lora", [None, {}, {"lora_dropout": 0.1}], ids=str)
+def test_cuda_graphs_resume_exactly(tmp_path, caplog, lora, monkeypatch):
+    monkeypatch.setattr(replaying, "hook_obstacle", spy := Mock(wraps=replaying.hook_obstacle))
+    options = {"use_cpu": False, "bf16": True, "max_steps": 2, "save_strategy": "steps", "save_steps": 1}
+    samples = []
+
+    def reward(completions, **_):
+        samples.append(completions)
+        return [float(len(text)) for text in completions]
+
+    for checkpoint in (None, str(tmp_path / "checkpoint-1")):
+        trainer = build_trainer(FastTrainer, tmp_path, lora=lora, reward=reward, max_completion_length=40, **options)
+        trainer.args.use_cuda_graphs = True
+        trainer.train(checkpoint)
+        assert not trainer._fast.reasons
+    assert samples[0] != samples[1] == samples[2]
+    assert spy.call_count == 3
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_cuda_graphs_leave_the_caches_memory_free(calls):
+    model, graphs, used = adapted().cuda(), CudaGraphs(print), []
+    for width in (2, 2, 2000):
+        ids = torch.randint(3, 12, (64, width), device="cuda")
+        with decoder_for(model, ids, ids > 0, 4, True, graphs) as decoder:
+            for _ in range(4):
+                decoder.step(ids[:, 0])
+            cache = sum(store.keys.nbytes + store.values.nbytes for _, store in decoder._stores)
+            during = torch.cuda.memory_allocated()
+        del decoder
+        used.append(during - torch.cuda.memory_allocated())
+    assert graphs.failure is None
+    assert used[-1] >= cache > 2**24
+
+
+@pytest.mark.gpu
+def test_sampling_goes_on_after_a_capture_that_cuda_breaks_off(calls):
+    """It comes last, since older releases of PyTorch do not recover the allocator's state."""
+    model = adapted().cuda()
+    model.model.norm.register_forward_hook(lambda *_: torch.cuda.synchronize())
+    assert_right(decode(model, CudaGraphs((reasons := []).append)))
+    assert len(reasons) == 1 and "the capture failed" in reasons[0]
+    assert decoding.draw(torch.tensor([[-torch.inf, 0.0]], device="cuda")).tolist() == [1]
