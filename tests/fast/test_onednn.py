@@ -8,6 +8,11 @@ from trl_multiadv.fast import onednn
 pytestmark = pytest.mark.skipif(not onednn.suits(torch.empty(onednn.SMALL)), reason="needs oneDNN on x86")
 
 
+@pytest.fixture(autouse=True)
+def with_avx512(monkeypatch):
+    monkeypatch.setattr(onednn, "AVX512", True)
+
+
 class Products(TorchDispatchMode):
     """Records the rows of each of oneDNN's products."""
 
@@ -52,6 +57,16 @@ def test_batches_of_every_size_compile_few_shapes_and_pad_little():
             onednn.linear(torch.ones(rows, 2), torch.ones(2, 2))
     assert len(set(products.rows)) == 9
     assert all(rows <= padded < rows * 1.125 for rows, padded in zip(sizes, products.rows, strict=True))
+
+
+@pytest.mark.parametrize(("rows", "products"), [(1, []), (5, [70]), (32, [70]), (33, [])])
+@torch.no_grad()
+def test_without_avx512_only_few_rows_go_through_onednn(rows, products, monkeypatch):
+    monkeypatch.setattr(onednn, "AVX512", False)
+    weight, bias, inputs = torch.randn(70, 33), torch.randn(70), torch.randn(rows, 2, 33)[:, :1]
+    with Products() as seen:
+        torch.testing.assert_close(onednn.linear(inputs, weight, bias), F.linear(inputs, weight, bias))
+    assert seen.rows == products
 
 
 def test_autocast_and_pytorchs_switch_are_obeyed(monkeypatch):

@@ -94,6 +94,7 @@ def test_a_frozen_head_is_lean_only_where_that_keeps_trls_gradient(tmp_path, cap
     ids=str,
 )
 def test_layers_large_enough_for_onednn_keep_trls_gradient(tmp_path, caplog, monkeypatch, options):
+    monkeypatch.setattr(onednn, "AVX512", True)
     monkeypatch.setattr(onednn, "SMALL", 0)
     stock, fast = train_both(tmp_path, **options)
     assert_exact_and_shorter(stock, fast, caplog)

@@ -1,6 +1,7 @@
 """Float32 linear layers on an x86 CPU through oneDNN, with the operators that `torch.compile` emits.
 
-Eager PyTorch uses MKL, which can leave a product with few rows on one thread, and is half as fast on AMD's CPUs.
+Eager PyTorch uses MKL, which can leave a product with few rows on one thread, and on AMD's CPUs does without
+AVX-512. Without AVX-512, MKL is the faster one on many rows.
 """
 
 from collections.abc import Callable
@@ -12,6 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 SMALL = 2**16  # With fewer weights, the dearer call outweighs the gain.
+FEW_ROWS = 32
+AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def suits(weight: Tensor) -> bool:
@@ -28,6 +31,9 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     """`F.linear`, for a weight that `suits` or its transpose. What oneDNN cannot do is left to PyTorch."""
     if inputs.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return F.linear(inputs, weight, bias)
+    if not AVX512:
+        few = 1 < inputs.numel() // inputs.size(-1) <= FEW_ROWS and weight.is_contiguous()
+        return (_swapped if few and not torch.is_grad_enabled() else F.linear)(inputs, weight, bias)
     if not torch.is_grad_enabled():
         return _product(inputs, weight, bias)
     if weight.requires_grad or (bias is not None and bias.requires_grad):
@@ -40,6 +46,13 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 def prepacked(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     """The layer without gradients, on a copy of its weights in the order in which the product reads them."""
     return partial(_product, weight=torch.ops.mkldnn._reorder_linear_weight(weight, None), bias=bias)
+
+
+def _swapped(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """oneDNN rearranges its second operand in each call, so the few rows go there."""
+    flat = inputs.reshape(-1, inputs.size(-1)).contiguous()
+    result = torch.ops.mkldnn._linear_pointwise.default(weight, flat, None, "none", [], "").T.contiguous()
+    return (result if bias is None else result.add_(bias)).view(*inputs.shape[:-1], -1)
 
 
 def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
