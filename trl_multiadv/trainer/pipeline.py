@@ -104,8 +104,10 @@ class Pipeline:
         if trl.micro_steps % trl.args.gradient_accumulation_steps == 0:
             budget.update(self.targets.aim.further.get(KL, 0.0))
         trl.beta = budget.beta
+        earlier = len(logs.since("kl"))
         loss = self.objective.loss(model, batch)
-        budget.observe(logs.latest("kl"))
+        for kl in logs.since("kl", earlier):  # With a budget of tokens, the last micro-batch logs them all.
+            budget.observe(kl)
         logs.add({"beta": budget.beta})
         return loss
 

@@ -29,14 +29,14 @@ class PolicyGradient:
 
     def arrange(self, batch: Batch, shuffled: list[Batch]) -> list[Batch]:
         if self._regroups:
-            return by_prompt(shuffled, self._trl.args.gradient_accumulation_steps, self._skips)
+            return by_prompt(shuffled, self._trl.args.gradient_accumulation_steps, self.skips)
         return shuffled
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         trl, fast = self._trl, self._fast
         if not trl.training:
             return trl.loss(model, batch)
-        score: Scorer = partial(self._skipping.logprobs, idle_rows(batch["advantages"])) if self._skips else fast.score
+        score: Scorer = partial(self._skipping.logprobs, idle_rows(batch["advantages"])) if self.skips else fast.score
         count = span(trl.args.steps_per_generation, trl.args.gradient_accumulation_steps) if self._regroups else 1
         del self._scored[trl.micro_steps % count :]
 
@@ -68,7 +68,7 @@ class PolicyGradient:
         return self._trl.loss_type in _SEPARABLE_LOSSES and not self._couples_rows and self._fast.enabled
 
     @property
-    def _skips(self) -> bool:
+    def skips(self) -> bool:
         known = self._trl.loss_type in (*_SEPARABLE_LOSSES, "bnpo")
         return known and self._trl.beta == 0 and not self._couples_rows and self._fast.selects_rows
 

@@ -1,5 +1,6 @@
 """The only code that writes to TRL's metrics and to its table of completions."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,9 +36,6 @@ class Logs:
         for name, value in figures.items():
             self._trl.metrics[self._trl.mode][name].append(value)
 
-    def latest(self, name: str) -> float:
-        return self._trl.metrics["train"][name][-1]
-
     def show(self, rollout: Rollout, advantages: list[float]) -> None:
         """Put a batch into the table. `rollout` holds only the completions that are trained on."""
         trl, table, recorded = self._trl, self._trl.table, rollout.placement is not None
@@ -57,6 +55,19 @@ class Logs:
             trl.metrics["train"]["num_tokens"] = [trl.state.num_input_tokens_seen]
         if not trl.training:
             self._evaluated_tokens.append(int(rollout.batch["num_items_in_batch"]))
+
+    def since(self, name: str, count: int = 0) -> list[float]:
+        """The training figures of that name since the last log, less the first `count`."""
+        return self._trl.metrics["train"].get(name, [])[count:]
+
+    @contextmanager
+    def discarding(self) -> Iterator[None]:
+        """What is logged within the block is dropped."""
+        kept, self._trl.metrics = self._trl.metrics, {self._trl.mode: defaultdict(list)}
+        try:
+            yield
+        finally:
+            self._trl.metrics = kept
 
     @contextmanager
     def superseding(self) -> Iterator[None]:
