@@ -47,7 +47,7 @@ class FastPath:
     def __init__(self, trl: TRL) -> None:
         self._trl = trl
         self._until_backward: ExitStack | None = None
-        self._scorer: Scorer | None = None
+        self.scorer: Scorer = self.score  # What answers when TRL asks for log-probabilities.
         self.verdicts: dict[str, str | None] = {}
         self.reasons: set[str] = set()
         self._replaying = Replaying(trl, self.reasons)
@@ -78,8 +78,13 @@ class FastPath:
     def begin_loss(self) -> None:
         # Activation checkpointing repeats the layers in the backward pass, and must find them as they were.
         # A sharded layer has its weights only within its own call, so the lean layers could not read them.
-        if self._until_backward and self.selects_rows and not self.sharded:
-            self._until_backward.enter_context(lean_linears(self._trl.model))
+        if self.selects_rows and not self.sharded:
+            self.until_backward(lean_linears(self._trl.model))
+
+    def until_backward(self, context: AbstractContextManager[None]) -> None:
+        """Within a training step, enter `context` until the step ends."""
+        if self._until_backward:
+            self._until_backward.enter_context(context)
 
     def decoding(self, has_images: bool) -> AbstractContextManager[None]:
         """Within this, the model's `generate` runs each distinct prompt once."""
@@ -97,17 +102,11 @@ class FastPath:
             return shared_prefill(transformer_of(model)) if self._prefill_can_be_shared else nullcontext()
         return replaced(model, "generate", partial(self._generate, trl.generate))
 
-    @contextmanager
-    def scoring_by(self, scorer: Scorer) -> Iterator[None]:
-        """Within this, `scorer` answers when TRL asks for log-probabilities."""
-        self._scorer = scorer
-        try:
-            yield
-        finally:
-            self._scorer = None
+    def scoring_by(self, scorer: Scorer) -> AbstractContextManager[None]:
+        return replaced(self, "scorer", scorer)
 
     def logprobs(self, *args: Any, **options: Any) -> LogProbs:
-        return (self._scorer or self.score)(*args, **options)
+        return self.scorer(*args, **options)
 
     def score(
         self,

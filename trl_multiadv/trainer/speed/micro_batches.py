@@ -32,7 +32,7 @@ def as_shuffled(batches: Sequence[Batch]) -> Sequence[Batch]:
     """Undo `by_prompt` for one span, along with any tensors of rows that were added since."""
     if _ORIGIN not in batches[0]:
         return batches
-    columns = _joined(batches)
+    columns = joined(batches)
     return _split(batches, columns, columns[_ORIGIN].argsort().view(len(batches), -1))
 
 
@@ -45,7 +45,7 @@ def _regroup(batches: list[Batch], skipping: bool) -> list[Batch]:
     size, first = len(batches[0]["prompt_ids"]), tensors(batches[0])
     if len(first) < len(batches[0]) or any(value.ndim and len(value) != size for value in first.values()):
         return batches
-    columns = _joined(batches)
+    columns = joined(batches)
     groups, _ = find_groups(columns["prompt_ids"], columns["prompt_mask"])
     columns[_ORIGIN] = torch.arange(len(groups), device=groups.device)
     sizes = groups.bincount()
@@ -59,7 +59,7 @@ def _regroup(batches: list[Batch], skipping: bool) -> list[Batch]:
     return _split(batches, columns, order[work[order].sum(1).argsort(stable=True)])
 
 
-def _joined(batches: Sequence[Batch]) -> dict[str, Tensor]:
+def joined(batches: Sequence[Batch]) -> dict[str, Tensor]:
     parts, columns = [tensors(batch) for batch in batches], {}
     for name, value in parts[0].items():
         if value.ndim == 1:

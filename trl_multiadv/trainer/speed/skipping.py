@@ -1,5 +1,6 @@
 """Spare rows of advantage 0 the backward pass. They keep a forward pass, which TRL's loss and metrics read."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -17,6 +18,23 @@ def idle_rows(advantages: Tensor) -> Tensor:
     return (advantages.reshape(len(advantages), -1) == 0).all(dim=1)
 
 
+def score_rows(
+    fast: FastPath, model: nn.Module, ids: Tensor, mask: Tensor, width: int, options: Mapping[str, Any], rows: Tensor
+) -> Tensor:
+    """[2, all rows, width]: the log-probabilities and any entropies of the true `rows`, with 0 elsewhere."""
+    if not rows.any():
+        # One token lets this rank take part in gathering weights and reducing gradients.
+        logps, _, _ = fast.score(model, ids[:1, -2:], torch.ones_like(mask[:1, -2:]), 1)
+        return (logps * 0).expand(2, len(ids), width)
+    own: dict[str, Any] = {name: value[rows] if isinstance(value, Tensor) else value for name, value in options.items()}
+    logps, entropies, _ = fast.score(model, ids[rows], mask[rows], width, **own)
+    scores = logps.new_zeros(2, len(ids), width)
+    scores[0, rows] = logps
+    if entropies is not None:
+        scores[1, rows] = entropies.detach().to(logps.dtype)
+    return scores
+
+
 class Skipping:
     """Rows are only selected, so this is exact for any model that keeps the rows of a batch apart."""
 
@@ -29,32 +47,21 @@ class Skipping:
         """TRL's log-probabilities and entropies, with no gradient in the `idle` rows. Every rank must call this."""
         trl, fast = self._trl, self._fast
         fast.can_pack(ids, mask, width, options)  # The self-check should see whole rows, if it is still to run.
-        divisible = unfamiliar_input(options) is None
-        splits = self._shortens_the_step(idle, mask, divisible) if fast.sharded else divisible and bool(idle.any())
-        self._logs.add({"fast_path/frac_rows_skipped": trl.gather(idle * float(splits)).mean().item()})
-        if not splits:
+        if not self.splits(idle, mask, unfamiliar_input(options) is None):
             return fast.score(model, ids, mask, width, **options)
-
-        def score(model: nn.Module, rows: Tensor) -> Tensor:
-            """[2, all rows, width]: the log-probabilities and the entropies, with 0 in the other rows."""
-            if not rows.any():
-                # One token lets this rank take part in gathering weights and reducing gradients.
-                logps, _, _ = fast.score(model, ids[:1, -2:], torch.ones_like(mask[:1, -2:]), 1)
-                return (logps * 0).expand(2, len(ids), width)
-            own: dict[str, Any] = options.copy()
-            own |= {name: value[rows] for name, value in options.items() if isinstance(value, Tensor)}
-            logps, entropies, _ = fast.score(model, ids[rows], mask[rows], width, **own)
-            assert entropies is not None
-            scores = logps.new_zeros(2, len(ids), width)
-            scores[0, rows], scores[1, rows] = logps, entropies.detach().to(logps.dtype)
-            return scores
-
         with torch.no_grad():
             # Unwrapped, a whole model makes no collective call, and the other ranks need not know of this pass.
-            skipped = score(model if fast.sharded else trl.unwrap(model), idle)
+            skipped = score_rows(fast, model if fast.sharded else trl.unwrap(model), ids, mask, width, options, idle)
         torch.clear_autocast_cache()  # Weights that were cast without gradients must not reach the training pass.
-        logps, entropies = score(model, ~idle) + skipped
+        logps, entropies = score_rows(fast, model, ids, mask, width, options, ~idle) + skipped
         return logps, entropies, None
+
+    def splits(self, idle: Tensor, mask: Tensor, divisible: bool) -> bool:
+        """Whether the `idle` rows get a pass of their own, which is logged. Every rank must call this."""
+        sharded = self._fast.sharded
+        splits = self._shortens_the_step(idle, mask, divisible) if sharded else divisible and bool(idle.any())
+        self._logs.add({"fast_path/frac_rows_skipped": self._trl.gather(idle * float(splits)).mean().item()})
+        return splits
 
     def _shortens_the_step(self, idle: Tensor, mask: Tensor, divisible: bool) -> bool:
         """With sharded weights, all ranks make two passes or none does, and each pass waits for the slowest."""
