@@ -61,6 +61,8 @@ KEYS = {
     "estimator": "gdpo",
     "estimator_kwargs": None,
     "use_fast_path": True,
+    "use_cuda_graphs": False,
+    "micro_batch_tokens": None,
     "log_rewards": True,
     "log_reward_text": False,
     "dynamic_sampling": False,

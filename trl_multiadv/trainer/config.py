@@ -51,6 +51,13 @@ class MultiAdvConfig(BaseConfig):
         default=True,
         metadata={"help": "Compute each prompt once per group. False gives TRL's own code path and sampling order."},
     )
+    use_cuda_graphs: bool = field(
+        default=False, metadata={"help": "Replay each decoding step as a CUDA graph. Not yet measured on a GPU."}
+    )
+    micro_batch_tokens: int | None = field(
+        default=None,
+        metadata={"help": "The most tokens in one training pass, in place of so many rows. The gradient is the same."},
+    )
     log_rewards: bool = field(
         default=True,
         metadata={"help": "Append every group's rewards and advantages to reward_log.jsonl in output_dir."},

@@ -27,6 +27,7 @@ from .sources.evaluation import Evaluation
 from .sources.generation import Generation
 from .sources.recorded.source import RecordedRollouts
 from .speed.fast_path import FastPath
+from .speed.token_budget import TokenBudget
 from .stages import Credit, Objective, RolloutSource, Stateful, WeightPolicy
 
 
@@ -50,6 +51,8 @@ class Pipeline:
             self.learning["critic"] = credit.critic
         loss = Regression if setup.options.recorded_rollouts else OBJECTIVES.get(trl.loss_type) or PolicyGradient
         self.objective: Objective = loss(trl, fast, setup, self.record.logs)
+        if tokens := setup.options.micro_batch_tokens:
+            self.objective = TokenBudget(trl, fast, self.record.logs, tokens, self.objective)
         self.stateful: dict[str, Stateful] = {
             "schedules": schedules,
             "dynamic_sampling": sampling,

@@ -47,6 +47,10 @@ class Feature(Enum):
     KL_BUDGET = "`kl_at_most`"
     BEST_CHECKPOINT = "`load_best_model_at_end`"
     MOVING_REFERENCE = "`sync_ref_model`"
+    CUDA_GRAPHS = "`use_cuda_graphs`"
+    TOKEN_BUDGET = "`micro_batch_tokens`"
+    TRL_PATH = "`use_fast_path=False`"
+    ENTROPY_OPTION = "an entropy bonus or `top_entropy_quantile`"
     # These belong to single rewards.
     TARGET = "a target"
     AT_MOST = "`at_most`"
@@ -125,6 +129,14 @@ CLASHES: list[tuple[Feature, list[Feature], str]] = [
     (F.STOP_STRINGS, [F.CONTINUOUS_BATCHING], "That engine ignores them."),
     (F.PREFILL, [F.AGENT, F.IMAGES, F.RECORDED], "Only a plain chat reply can be continued."),
     (F.FULL_TRAINING, [F.QUANTIZED, F.SAVED_ADAPTER], "Only an adapter can be trained here. Set use_peft: true."),
+    (F.CUDA_GRAPHS, [F.VLLM, F.CONTINUOUS_BATCHING, F.TRL_PATH], "Only the fast path's decoder is captured."),
+    (
+        F.TOKEN_BUDGET,
+        [F.OWN_LOSS, F.ENTROPY_OPTION],
+        "That loss needs more of a pass than each row's log-probabilities.",
+    ),
+    (F.TOKEN_BUDGET, [F.IMAGES, F.ROUTER_LOSS], "Only text is cut. With a router, set `router_aux_loss_coef=0`."),
+    (F.TOKEN_BUDGET, [F.TRL_PATH], "TRL's own path cuts by rows."),
     (F.SCORING_ONLY, [F.SHARDING], "The command does not shard the model. Launch it without sharding."),
 ]
 

@@ -21,6 +21,8 @@ class OwnOptions(Options):
     """The fields of `MultiAdvConfig` that our stages read. It has their defaults."""
 
     estimator_kwargs: object
+    use_cuda_graphs: bool
+    micro_batch_tokens: Count | None
     log_rewards: bool
     log_reward_text: bool
     dynamic_sampling: bool
