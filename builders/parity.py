@@ -7,7 +7,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
 from trl import GRPOConfig
 
 from builders.tokenizer import tiny_tokenizer
-from trl_multiadv import MultiAdvTrainer
+from trl_multiadv import MultiAdvConfig, MultiAdvTrainer
 from trl_multiadv.trainer.credit.completions import EstimatorCredit
 
 ALPHABET = "abcdefghi"
@@ -79,8 +79,9 @@ def watch_gradients(trainer):
     return trainer
 
 
-def build_trainer(cls, folder, model=None, lora=None, prompts=PROMPTS, reward=reward, **overrides):
-    """`lora` is None or LoraConfig's arguments."""
+def build_trainer(cls, folder, model=None, lora=None, prompts=PROMPTS, reward=reward, own=None, **overrides):
+    """`lora` is None or LoraConfig's arguments. `own` holds options that only our trainer gets."""
+    own = own if issubclass(cls, MultiAdvTrainer) else None
     model = build_model() if model is None else model
     if overrides.get("beta") and lora is None and not isinstance(model, str):  # TRL loads the reference by name.
         model.save_pretrained(folder / "model")
@@ -109,7 +110,7 @@ def build_trainer(cls, folder, model=None, lora=None, prompts=PROMPTS, reward=re
     trainer = cls(
         model=model,
         reward_funcs=reward,
-        args=GRPOConfig(output_dir=str(folder), **options),
+        args=(MultiAdvConfig if own else GRPOConfig)(output_dir=str(folder), **options, **own or {}),
         train_dataset=Dataset.from_dict({"prompt": prompts}),
         processing_class=tiny_tokenizer(ALPHABET),
         peft_config=None if lora is None else LoraConfig(task_type="CAUSAL_LM", **adapter),

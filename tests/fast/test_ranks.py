@@ -142,6 +142,14 @@ def tools(folder):
     assert sum(fast.tokens) < 0.8 * sum(stock.tokens)
 
 
+def token_budget(folder, **options):
+    """The first rank has the long prompts, and would by itself need more passes."""
+    _, fast = compare(scripted(folder, own={"micro_batch_tokens": 40}, **options))
+    counts = fast.accelerator.gather(torch.tensor([len(fast.tokens)]))
+    assert counts[0] == counts[1] == sum(logged(fast, "fast_path/passes")) > 4
+    assert max(fast.tokens) <= 40
+
+
 def resume(folder, **options):
     """With real sampling and Adam, from the middle of a batch, and on into a new one."""
     options |= {"optim": "adamw_torch", "learning_rate": 0.01, "num_iterations": 2, "max_steps": 4, "save_steps": 1}
@@ -168,6 +176,10 @@ CASES = {
     "cannot_pack": one_rank_cannot_pack,
     "self_check": one_rank_fails_the_self_check,
     "tools": tools,
+    "token_budget": partial(token_budget, prompts=ONE_RANK_IDLE),
+    "token_budget_lora": partial(token_budget, beta=0.2, num_iterations=2, loss_type="grpo", **CHECKPOINTED_LORA),
+    "token_budget_two_spans": partial(token_budget, steps_per_generation=2, gradient_accumulation_steps=4),
+    "resume_token_budget": partial(resume, own={"micro_batch_tokens": 40}),
     "resume": resume,
     "resume_lora": partial(resume, lora={}),
 }
