@@ -11,7 +11,17 @@ sys.path.append(str(Path(__file__).parents[1]))  # A script sees only its own fo
 
 from benchmarks.timing.report import describe_operators, report
 from benchmarks.timing.workers import Failed, Workers, use_one_gpu
-from benchmarks.timing.workloads import FILES, SMALL_SHAPES, WORKLOADS, Settings, Workload
+from benchmarks.timing.workloads import (
+    BATCHING,
+    FILES,
+    PEERS,
+    REAL_SIZES,
+    SMALL_SHAPES,
+    VLLM,
+    WORKLOADS,
+    Settings,
+    Workload,
+)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -24,7 +34,8 @@ def parse_arguments() -> argparse.Namespace:
         nargs="+",
         choices=[*WORKLOADS, "shapes"],
         default=[*FILES, "short"],
-        help=f"what to time; shapes stands for {', '.join(SMALL_SHAPES)}, with a model and sizes of their own",
+        help=f"what to time; shapes stands for {', '.join(SMALL_SHAPES)}. Those, 1.5b and 7b have a model and sizes "
+        "of their own",
     )
     add("--operators", action="store_true", help="count the operator calls for a decoded token, and time nothing")
     add("--repeats", type=int, default=3, help="timed steps for each trainer, after one to warm up")
@@ -39,11 +50,18 @@ def parse_arguments() -> argparse.Namespace:
     add("--stop-early", action="store_true", help="let completions end before their limit")
     add("--cpu-time", action="store_true", help="count CPU seconds on one thread, for a busy machine")
     add("--without-onednn", action="store_true", help="leave a CPU's matrix products to MKL on our side too")
+    add("--peer", choices=PEERS, help="have TRL generate in this way")
+    add("--cuda-graphs", action="store_true", help="turn on use_cuda_graphs on our side")
+    add("--micro-batch-tokens", type=int, metavar="N", help="cut our training passes by tokens")
     add("--json", type=Path, help="also write every measurement to this file")
     arguments = parser.parse_args()
-    for name in ("repeats", "groups", "new_tokens", "long_tokens"):
-        if getattr(arguments, name) < 1:
+    for name in ("repeats", "groups", "new_tokens", "long_tokens", "micro_batch_tokens"):
+        if (value := getattr(arguments, name)) is not None and value < 1:
             parser.error(f"--{name.replace('_', '-')} must be at least 1")
+    if arguments.stop_early and arguments.peer in (BATCHING, VLLM):
+        parser.error(f"--stop-early cannot take --peer {arguments.peer}")
+    if arguments.operators and (arguments.peer or arguments.cuda_graphs):
+        parser.error("--operators counts the calls of plain decoding, and cannot take --peer or --cuda-graphs")
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"--json: there is no folder {arguments.json.parent}")
     names = [] if arguments.operators else arguments.workloads
@@ -57,7 +75,7 @@ def parse_arguments() -> argparse.Namespace:
 def sized(name: str, arguments: argparse.Namespace) -> Workload:
     """A workload as the flags change it."""
     workload = WORKLOADS[name]
-    if name in SMALL_SHAPES:
+    if name in (*SMALL_SHAPES, *REAL_SIZES):
         return workload
     if workload.text:
         workload = replace(workload, completions=(arguments.new_tokens if name in FILES else arguments.long_tokens,))

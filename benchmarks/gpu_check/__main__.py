@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.timing.report import describe_operators, report
+from benchmarks.timing.report import describe_operators, report, report_ways
 from benchmarks.timing.workers import Workers, use_one_gpu
-from benchmarks.timing.workloads import QWEN, SMALL, SMALL_SHAPES, WORKLOADS, Settings, Workload
+from benchmarks.timing.workloads import QWEN, REAL_SIZES, SMALL, SMALL_SHAPES, WORKLOADS, Settings, Workload
 
 from .marked_tests import run_marked_tests
+from .real_sizes import PARTS, time_way
 from .record import Record
 
 # At TRL's 30 tokens a second, a step of `long` takes 35 s, and one of the three others together 10 s.
@@ -26,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
         "python -m benchmarks.gpu_check", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     parser.add_argument("--output", type=Path, default=Path("runs/gpu-check.json"), help="the file to write")
-    parser.add_argument("--seconds", type=int, default=450, help="the time budget; one part may take a third of it")
+    parser.add_argument("--seconds", type=int, default=2400, help="the time budget; one part may take a third of it")
     arguments = parser.parse_args()
     if arguments.seconds < 1:
         parser.error("--seconds must be at least 1")
@@ -59,7 +60,8 @@ def time_workload(workers: Workers, name: str, gpu: bool, deadline: float) -> di
 def main() -> None:
     arguments = parse_arguments()
     isolate()
-    record = Record(arguments.output, arguments.seconds, ["machine", "gradient", "tests", "operators", *ORDER])
+    parts = ["machine", "gradient", "tests", "operators", *ORDER, *map(", ".join, PARTS)]
+    record = Record(arguments.output, arguments.seconds, parts)
     with Workers() as workers:
         machine = record.run("machine", partial(workers.call, "benchmarks.gpu_check.machine:describe_machine"))
         if not machine:  # Without PyTorch no other part can run.
@@ -73,8 +75,15 @@ def main() -> None:
         count = partial(workers.call, "benchmarks.timing.operators:count_operators", Settings(model))
         operators = record.run("operators", count)
         timed = {name: record.run(name, partial(time_workload, workers, name, gpu)) for name in ORDER}
+        steps: dict[str, dict[str, Any]] = {size: {} for size in REAL_SIZES}
+        for size, way in PARTS:
+            workload = WORKLOADS[size] if gpu else shrunk(WORKLOADS[size])
+            if found := record.run(f"{size}, {way}", partial(time_way, workers, machine, size, workload, way)):
+                steps[size][way] = found["step"]
     if results := {name: result for name, result in timed.items() if result}:
         report(results)
+    for size in filter(steps.get, steps):
+        report_ways(size, steps[size])
     if operators:
         print(describe_operators(operators))
     print(record.summary())

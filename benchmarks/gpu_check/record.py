@@ -27,7 +27,10 @@ class Record:
         self._write()
 
     def run(self, name: str, part: Callable[..., dict[str, Any]]) -> dict[str, Any]:
-        """Record and return what `part(deadline=...)` finds. Its key `failures`, if any, lists what is wrong."""
+        """Record and return what `part(deadline=...)` finds. Its key `failures`, if any, lists what is wrong.
+
+        Its key `skipped`, if any, says why it cannot run here, which fails nothing.
+        """
         began = time.monotonic()
         left = self._began + self._budget - began
         if left <= 0:
@@ -41,6 +44,8 @@ class Record:
         failures = [anonymous(text)[-LONGEST_FAILURE:].strip() for text in result.pop("failures", [])]
         status, seconds = "failed" if failures else "passed", round(time.monotonic() - began, 1)
         self._parts[name] = {"status": status, "seconds": seconds, "failures": failures, "result": result}
+        if reason := result.pop("skipped", None):
+            self._parts[name].update(status="skipped", reason=anonymous(reason)[-LONGEST_FAILURE:].strip())
         self._write()
         return result
 
@@ -49,11 +54,12 @@ class Record:
         for name, part in self._parts.items():
             lines.append(f"{name}: {part['status']}")
             lines += [f"    {failure.splitlines()[-1]}" for failure in part["failures"]]
+            lines += [f"    {part['reason'].splitlines()[-1]}"] if "reason" in part else []
         verdict = f"{'Passed' if self.content['passed'] else 'Failed'} in {self.content['seconds']:.0f} s."
         return "\n".join([*lines, self.content["scope"], f"{verdict} The file to send is {self._path}"])
 
     def _write(self) -> None:
-        passed = all(part["status"] == "passed" for part in self._parts.values())
+        passed = all(part["status"] in ("passed", "skipped") for part in self._parts.values())
         self.content.update(passed=passed, seconds=round(time.monotonic() - self._began, 1), parts=self._parts)
         self._path.write_text(json.dumps(self.content, indent=2))
 

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import resource
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -26,6 +27,17 @@ def reset_peak() -> None:
         torch.cuda.reset_peak_memory_stats()
     elif sys.platform == "linux":
         Path("/proc/self/clear_refs").write_text("5")
+
+
+def bytes_a_second(now: Callable[[], float]) -> float:
+    """How fast the device reads a tensor that is larger than its caches. `now` waits for the device."""
+    values = torch.ones(2**26, device="cuda" if torch.cuda.is_available() else "cpu")
+    repeats = 50 if values.is_cuda else 2
+    values.sum()
+    began = now()
+    for _ in range(repeats):
+        values.sum()
+    return repeats * values.nbytes / (now() - began)
 
 
 def current() -> int:

@@ -7,10 +7,15 @@ import transformers
 
 from builders.tokenizer import tiny_tokenizer
 
-from .workloads import QWEN, SMALL
+from .workloads import QWEN, QWEN_1_5B, QWEN_7B, SMALL
 
-_SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
-SHAPES = {SMALL: (64, 128, 2, 4, 512), QWEN: (896, 4864, 24, 14, 151_936)}
+_SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
+SHAPES = {
+    SMALL: (64, 128, 2, 4, 2, 512),
+    QWEN: (896, 4864, 24, 14, 2, 151_936),
+    QWEN_1_5B: (1536, 8960, 28, 12, 2, 151_936),
+    QWEN_7B: (3584, 18944, 28, 28, 4, 152_064),
+}
 
 
 def training_dtype() -> torch.dtype:
@@ -21,10 +26,9 @@ def training_dtype() -> torch.dtype:
 def random_model(shape: str, dtype: torch.dtype) -> transformers.PreTrainedModel:
     """A Qwen2 on the GPU, if there is one. Its weights are the same numbers in bfloat16 and in float32."""
     config = transformers.Qwen2Config(
-        **dict(zip(_SIZES, SHAPES[shape], strict=True)),
-        num_key_value_heads=2,
+        **dict(zip((*_SIZES, "vocab_size"), SHAPES[shape], strict=True)),
         rope_parameters={"rope_type": "default", "rope_theta": 1e6},
-        tie_word_embeddings=True,
+        tie_word_embeddings=shape != QWEN_7B,
         pad_token_id=0,
         eos_token_id=1,
     )
@@ -35,8 +39,18 @@ def random_model(shape: str, dtype: torch.dtype) -> transformers.PreTrainedModel
     return model.float() if dtype == torch.float32 else model
 
 
-def model_and_tokenizer(name: str) -> tuple[Any, Any]:
-    """A pretrained model stays a name, for TRL to load."""
-    if name in SHAPES:
-        return random_model(name, training_dtype()), tiny_tokenizer()
-    return name, transformers.AutoTokenizer.from_pretrained(name)
+def model_and_tokenizer(name: str, folder: str | None = None) -> tuple[Any, Any]:
+    """A pretrained model stays a name, for TRL to load. Given a `folder`, a random one becomes a name too."""
+    if name not in SHAPES:
+        return name, transformers.AutoTokenizer.from_pretrained(name)
+    model, tokenizer = random_model(name, training_dtype()), tiny_tokenizer()
+    if folder:
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+    return folder or model, tokenizer
+
+
+def bytes_read(model: Any) -> int:
+    """Of the weights, for one token. Only a row of the embeddings is read, unless they are the head too."""
+    embeddings, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
+    return sum(weight.nbytes for weight in model.parameters() if weight is head or weight is not embeddings)

@@ -10,7 +10,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import memory
-from .trainers import TRAINERS, build_trainer, ending_at, on_forward
+from .peers import ending_at
+from .trainers import TRAINERS, build_trainer
 from .workloads import WORKLOADS, Settings
 
 STEPS = 7
@@ -37,7 +38,8 @@ def _count(cls: type, settings: Settings) -> int:
         prompt = trainer.processing_class.encode(trainer.train_dataset[0]["prompt"])
         with (
             ending_at(trainer, [STEPS + 3] * rows),
-            on_forward(trainer, lambda: marks.append(counter.calls)),
+            # With a hook on the model, no step is replayed.
+            trainer.model.get_input_embeddings().register_forward_pre_hook(lambda *_: marks.append(counter.calls)),
             torch.inference_mode(),  # Outside it, as in TRL's loop, an operator such as `linear` counts as its parts.
             counter,
         ):

@@ -9,11 +9,12 @@ from rich.table import Table
 from .workers import SIDES
 
 PHASES = ("prefill", "decoding", "training", "other")
+TOKEN = ("ms a token", "ms to read weights")  # A token's time is that of generation over the longest completion.
 
 
 def report(results: dict[str, dict[str, Any]]) -> None:
     summary = Table("prompts", "tokens", "speed", "range", "token limit", "TRL GB", "fast GB", "memory", "growth")
-    phases = Table("prompts", "trainer", "micro-batch", *PHASES, "step", "growth MB", title="Seconds a step")
+    phases = Table("prompts", "trainer", "micro-batch", *PHASES, "step", *TOKEN, "growth MB", title="Seconds a step")
     notes = []
     for workload, result in results.items():
         stock, fast = (
@@ -33,10 +34,27 @@ def report(results: dict[str, dict[str, Any]]) -> None:
         )
         for side, mean, growth in zip(SIDES, (stock, fast), growths, strict=True):
             seconds = (f"{mean[name]:.2f}" for name in (*PHASES, "total"))
-            phases.add_row(workload, side, f"{mean['micro_batch']} of {mean['rows']}", *seconds, f"{growth / 1e6:.0f}")
-        notes += [f"On {workload}, our trainer took TRL's path: {reason}." for reason in result["fallbacks"]]
+            rows = f"{mean['micro_batch']} of {mean['rows']}"
+            phases.add_row(workload, side, rows, *seconds, *_token(mean), f"{growth / 1e6:.0f}")
+        notes += [f"On {workload}, our trainer fell back: {reason}." for reason in result["fallbacks"]]
     console = Console(width=120, highlight=False, markup=False)
     console.print(result["setup"], summary, phases, *notes, sep="\n")
+
+
+def report_ways(size: str, steps: dict[str, dict[str, float]]) -> None:
+    """One step for each way to run it. Speed and memory are relative to stock TRL's, if that ran."""
+    table = Table("way", "generation", "training", "step", "speed", *TOKEN, "GB", "memory", title=f"Seconds at {size}")
+    stock = steps.get("TRL")
+    for way, step in steps.items():
+        seconds = (f"{each:.2f}" for each in (step["prefill"] + step["decoding"], step["training"], step["total"]))
+        speed = f"{stock['total'] / step['total']:.2f}×" if stock else ""
+        share = f"{step['memory'] / stock['memory']:.2f}×" if stock else ""
+        table.add_row(way, *seconds, speed, *_token(step), f"{step['memory'] / 1e9:.2f}", share)
+    Console(width=120, highlight=False, markup=False).print(table)
+
+
+def _token(step: dict[str, float]) -> list[str]:
+    return [f"{step[name] * 1e3:.2f}" for name in ("token", "weights_read")]
 
 
 def describe_operators(counts: dict[str, int]) -> str:

@@ -10,7 +10,9 @@ import transformers
 import trl
 
 from . import memory
-from .trainers import TRAINERS, build_trainer, ending_at, fallbacks, on_forward
+from .models import bytes_read
+from .peers import ending_at
+from .trainers import BRIEF_WARM_UP, TRAINERS, build_trainer, fallbacks
 from .workloads import Settings, Workload
 
 
@@ -28,19 +30,15 @@ def take_steps(pipe: Connection, side: str, workload: Workload, settings: Settin
 
     class Timed(TRAINERS[side]):
         def _generate_single_turn(self, prompt_ids: Any, *args: Any, **kwargs: Any) -> Any:
-            lengths = workload.lengths(warm_up=self.state.global_step == 0)
+            lengths = workload.lengths(BRIEF_WARM_UP and self.state.global_step == 0)
             marks = [now()]
-
-            def mark() -> None:  # The second forward pass is the first one that decodes.
-                if len(marks) < 3:
-                    marks.append(now())
-
-            with ending_at(self, lengths), on_forward(self, mark):
+            with ending_at(self, lengths, on_first_token=lambda: marks.append(now())):
                 result = super()._generate_single_turn(prompt_ids, *args, **kwargs)
-            marks.append(now())
+            end = now()
             if not settings.stop_early and (actual := [len(ids) for ids in result[0]]) != lengths:
                 raise RuntimeError(f"The completions have {actual} tokens, where the workload sets {lengths}.")
-            step.update(rows=len(prompt_ids), prefill=marks[2] - marks[0], decoding=marks[-1] - marks[2])
+            step.update(rows=len(prompt_ids), prefill=marks[-1] - marks[0], decoding=end - marks[-1])
+            step["token"] = (end - marks[0]) / max(map(len, result[0]))
             step.update(prompt_tokens=sum(map(len, prompt_ids)), completion_tokens=sum(map(len, result[0])))
             step["distinct_prompt_tokens"] = sum(map(len, set(map(tuple, prompt_ids))))
             return result
@@ -73,9 +71,11 @@ def take_steps(pipe: Connection, side: str, workload: Workload, settings: Settin
                 memory.release()
             pipe.send(step)
 
+    bandwidth = memory.bytes_a_second(now)
     memory.reset_peak()
     with build_trainer(Timed, workload, settings) as trainer:
         trainer.add_callback(TakeTurns())
+        step["weights_read"] = bytes_read(trainer.model) / bandwidth
         device = torch.cuda.get_device_name() if cuda else f"CPU, {torch.get_num_threads()} of {os.cpu_count()} threads"
         pipe.send(
             f"{device}; {trainer.model.dtype}; TRL {trl.__version__}, transformers {transformers.__version__}, "

@@ -11,6 +11,7 @@ import signal
 import sys
 import time
 import traceback
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -67,21 +68,26 @@ class Workers(contextlib.AbstractContextManager):
         return self._receive("fast", deadline)
 
     def measure(
-        self, name: str, workload: Workload, settings: Settings, deadline: float | None = None
+        self,
+        name: str,
+        workload: Workload,
+        settings: Settings,
+        deadline: float | None = None,
+        sides: Sequence[str] = SIDES,
     ) -> dict[str, Any]:
-        result: dict[str, Any] = {side: [] for side in SIDES}
-        for side in SIDES:
+        result: dict[str, Any] = {side: [] for side in sides}
+        for side in sides:
             self._send(side, ("benchmarks.timing.steps:take_steps", side, workload, settings))
-        for side in SIDES:
+        for side in sides:
             result["setup"] = self._receive(side, deadline)
         for repeat in range(settings.repeats + 1):
-            for side in SIDES if repeat % 2 else reversed(SIDES):
+            for side in sides if repeat % 2 else reversed(sides):
                 self._send(side, "step")
                 step = self._receive(side, deadline)
                 print(f"{name}, {side}, step {repeat or 'to warm up'}: {step['total']:.1f} s", file=sys.stderr)
                 if repeat:
                     result[side].append(step)
-        result["fallbacks"] = [reason for side in SIDES for reason in self._receive(side, deadline)]
+        result["fallbacks"] = [reason for side in sides for reason in self._receive(side, deadline)]
         return result
 
     def _send(self, side: str, message: object) -> None:

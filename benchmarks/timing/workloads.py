@@ -1,5 +1,6 @@
 """The shapes of a training step that are timed, and their prompts."""
 
+import math
 import random
 import statistics
 import string
@@ -9,6 +10,8 @@ from typing import Any
 
 FILES = {"gsm8k": "gsm8k/train.jsonl", "toolrl": "toolrl/test.parquet"}
 SMALL, QWEN = "small", "qwen2.5-0.5b-shape"  # The models of `models.SHAPES`.
+QWEN_1_5B, QWEN_7B = "qwen2.5-1.5b-shape", "qwen2.5-7b-shape"
+PEERS = BATCHING, STATIC, VLLM = "continuous-batching", "static-cache", "vllm"  # TRL's other ways to generate.
 BRIEF = 4  # Tokens in the prompts and completions of a brief warm-up.
 
 
@@ -25,6 +28,9 @@ class Settings:
     stop_early: bool = False
     cpu_time: bool = False
     without_onednn: bool = False
+    peer: str | None = None
+    cuda_graphs: bool = False
+    micro_batch_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,9 +46,9 @@ class Workload:
     brief_warm_up: bool = True
     release_memory: bool = False  # After each step, where both trainers' peaks might not fit at once.
 
-    def lengths(self, warm_up: bool) -> list[int]:
+    def lengths(self, brief: bool) -> list[int]:
         """The tokens of each row's completion."""
-        pattern = [min(BRIEF, *self.completions)] if warm_up and self.brief_warm_up else self.completions
+        pattern = [min(BRIEF, *self.completions)] if brief and self.brief_warm_up else self.completions
         return [pattern[row % len(pattern)] for row in range(len(self.prompts) * self.generations)]
 
 
@@ -50,6 +56,13 @@ class Workload:
 REASONING = (296, 672, 96, 384, 1000, 224, 496, 160)
 # Eleven lengths, so that groups of four differ from each other.
 RAGGED = (3, 40, 9, 300, 2, 18, 5, 120, 12, 4, 60)
+
+
+def _log_normal(rows: int, median: int, limit: int) -> tuple[int, ...]:
+    """Its quantiles, in no order, cut off at the limit."""
+    quantiles = statistics.NormalDist(math.log(median), 0.55).quantiles(rows + 1)
+    return tuple(random.Random(0).sample([min(round(math.exp(each)), limit) for each in quantiles], rows))
+
 
 WORKLOADS = {
     "gsm8k": Workload((86,), (48,), text="gsm8k", brief_warm_up=False),
@@ -61,21 +74,24 @@ WORKLOADS = {
     "pairs": Workload((6, 8, 10, 12) * 16, (200,), generations=2, rows=16, model=SMALL),
     "outlier": Workload((600,) + (16,) * 7, (100,), model=SMALL),
     "ragged": Workload((24, 32, 40, 48) * 8, RAGGED, generations=4, rows=16, model=SMALL),
+    "1.5b": Workload(tuple(range(100, 164, 8)), _log_normal(64, 200, 512), model=QWEN_1_5B),
+    "7b": Workload(tuple(range(140, 268, 8)), _log_normal(128, 200, 512), model=QWEN_7B),
 }
+REAL_SIZES = ["1.5b", "7b"]
 SMALL_SHAPES = [name for name, workload in WORKLOADS.items() if workload.model == SMALL]
 
 
-def load_prompts(workload: Workload, settings: Settings, tokenizer: Any) -> list[Any]:
-    """The prompts of a step to warm up, then those of the timed steps."""
+def load_prompts(workload: Workload, settings: Settings, tokenizer: Any, brief: bool) -> list[Any]:
+    """The prompts of a step to warm up, which may be `brief`, then those of the timed steps."""
     groups = len(workload.prompts)
     count = settings.repeats * groups
     if workload.text == "stories":
         return [f"Story {number}:" for number in range(groups + count)]
     if workload.text:
-        warm_up = [[{"role": "user", "content": "Hello"}]] * groups
-        return warm_up + _nearest_to_median(workload.text, settings.data, count, tokenizer)
+        timed = _nearest_to_median(workload.text, settings.data, count, tokenizer)
+        return ([[{"role": "user", "content": "Hello"}]] * groups if brief else timed[:groups]) + timed
     generator, prompts = random.Random(0), []
-    first = (BRIEF,) * groups if workload.brief_warm_up else workload.prompts
+    first = (BRIEF,) * groups if brief and workload.brief_warm_up else workload.prompts
     for lengths in [first] + [workload.prompts] * settings.repeats:
         step = [_random_words(length, generator, tokenizer) for length in lengths]
         prompts += step[:1] * workload.equal + step[workload.equal :]

@@ -5,14 +5,17 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 from benchmarks.gpu_check import marked_tests
+from benchmarks.gpu_check.__main__ import ORDER
 from benchmarks.gpu_check.gradient import check_gradient, judge
+from benchmarks.gpu_check.real_sizes import WAYS, time_way
 from benchmarks.gpu_check.record import ROOT, Record, anonymous
-from benchmarks.timing.workers import Workers
+from benchmarks.timing.workers import Failed, Workers
 from benchmarks.timing.workloads import SMALL, WORKLOADS
 from trl_multiadv.fast.packing import Packing
 
@@ -54,10 +57,36 @@ def test_the_whole_check_runs_on_a_cpu_and_says_so(tmp_path):
     assert errors["fast_float32"] < 1e-4 < errors["trl_bfloat16"]
     assert min(found["operators"].values()) > 50
     sizes = ("prompt_tokens", "distinct_prompt_tokens", "completion_tokens", "micro_batch")
-    work = {name: [[found[name][side][0][size] for size in sizes] for side in ("TRL", "fast")] for name in WORKLOADS}
+    work = {name: [[found[name][side][0][size] for size in sizes] for side in ("TRL", "fast")] for name in ORDER}
     assert all(stock[:3] == fast[:3] for stock, fast in work.values())
     assert work["long"] == [[96, 12, 179, 2]] * 2
     assert work["repeated"][1] == [32 * 12, 3 * 12, 32 * 12, 8]
+
+    steps = [found[f"1.5b, {way}"]["step"] for way in WAYS if "vllm" not in way]
+    assert len({tuple(step[size] for size in sizes) for step in steps}) == 1
+    assert all(0 < step["weights_read"] < step["token"] for step in steps)
+    assert record["parts"]["7b, graphs"]["status"] == "skipped"
+
+
+def test_real_sizes_have_a_gpus_rows_and_reach_their_limit():
+    lengths = [WORKLOADS[size].lengths(brief=False) for size in ("1.5b", "7b")]
+    assert [(len(each), max(each)) for each in lengths] == [(64, 512), (128, 512)]
+
+
+@pytest.mark.parametrize(
+    ("size", "way", "status", "words"),
+    [
+        ("7b", "graphs", "skipped", "It needs 38 GB."),
+        ("1.5b", "TRL with static-cache", "skipped", "No compiler."),
+        ("1.5b", "graphs", "failed", "No compiler."),
+    ],
+)
+def test_only_a_peer_or_a_size_that_does_not_fit_is_skipped(tmp_path, size, way, status, words):
+    workers, record = Mock(**{"measure.side_effect": Failed("No compiler.")}), Record(tmp_path / "check.json", 9, ["a"])
+    machine = {"gpu": {"free_memory": 24e9}, "dtype": "bfloat16"}
+    record.run("a", partial(time_way, workers, machine, size, WORKLOADS[size], way))
+    assert f"a: {status}\n    {words}" in record.summary()
+    assert record.content["passed"] == (status == "skipped")
 
 
 def test_a_part_that_fails_or_overruns_loses_no_other(tmp_path, monkeypatch):
