@@ -3,6 +3,7 @@
 import gc
 import weakref
 from contextlib import nullcontext
+from functools import cache
 from unittest.mock import MagicMock, Mock
 
 import pytest
@@ -16,9 +17,8 @@ from trl_multiadv.fast.linears import lean_linears
 from trl_multiadv.fast.record import Record
 from trl_multiadv.fast.replay import CudaGraphs, Recorded
 from trl_multiadv.fast.step import Step
-from trl_multiadv.trainer.speed import replaying
 
-AS_A_GRAPH = Recorded(wait=0, costly=True)
+AS_A_GRAPH = Recorded(wait=0, room=0, costly=True)
 IDS = torch.tensor([[3, 4, 5, 6, 7, 8, 9], [0, 0, 0, 0, 5, 4, 3], [0] * 6 + [7]])[[0, 1, 0, 2, 0, 1]]
 ROWS = [prompt for prompt in PROMPTS for _ in range(3)]
 STEPS = 15
@@ -76,8 +76,8 @@ def test_a_replay_in_half_precision_has_the_same_bits(dtype, autocast, calls):
 @pytest.mark.parametrize("fuse", [False, True])
 def test_a_cpu_drops_rows_at_once_and_records_a_shape_that_lasts(fuse, calls, monkeypatch):
     monkeypatch.setattr(onednn, "SMALL", 0)
-    assert_right(decode(adapted(), Recorded(wait=1), fuse, IDS.repeat(7, 1)))  # oneDNN pads so many rows.
-    assert calls == [42, 42, 41, 40, 40, 39, 39]
+    assert_right(decode(adapted(), Recorded(wait=1, room=8), fuse, IDS.repeat(7, 1)))  # oneDNN pads so many rows.
+    assert calls == [42, 42, 41, 40, 40] + [39] * 8  # The last has too few steps left.
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,7 @@ def test_a_cpu_drops_rows_at_once_and_records_a_shape_that_lasts(fuse, calls, mo
         (lambda x: x * len(x[x > 0]), "reads a value back"),
         (lambda x: x * len(torch.where(x > 0)[0]), "reads a value back"),
         (lambda x: x * torch.tensor([2.0]), "between devices"),
+        (lambda x: x * len(x.narrow(0, x.argmin(), 1)), "reads a value back"),
         (lambda x: x * x.to("meta").ndim, "between devices"),
         (lambda x: x * bool(x.data_ptr()), "no operator"),
         (lambda x: x.clone().unsqueeze_(0), "unsqueeze_"),
@@ -139,7 +140,8 @@ def test_the_cache_is_freed_when_it_grows_and_at_the_end(calls):
 
 
 def generate(folder, model=None, times=1, **settings):
-    trainer = build_trainer(FastTrainer, folder, model, {"lora_dropout": 0.1}, generation_kwargs={"min_new_tokens": 9})
+    options = {"max_completion_length": 21, "generation_kwargs": {"min_new_tokens": 21}}
+    trainer = build_trainer(FastTrainer, folder, model, {"lora_dropout": 0.1}, **options)
     vars(trainer.args).update(settings)
     return [trainer._generate(ROWS)[1] for _ in range(times)]
 
@@ -150,7 +152,7 @@ def test_a_cpu_replays_and_samples_as_if_it_did_not(tmp_path, calls, caplog):
     model = build_model()
     model.model.norm.register_forward_hook(lambda *_: None)  # A user's hook must be called.
     assert generate(tmp_path, model) == replayed
-    assert calls[5:] == [3] + [12] * 8
+    assert calls[5:] == [3] + [12] * 20
     assert not fallbacks(caplog)
 
 
@@ -164,7 +166,7 @@ def test_the_self_check_covers_the_replayed_step(tmp_path, calls, caplog, monkey
     monkeypatch.setattr(Record, "replay", lambda self: None)
     calls.clear()
     assert generate(tmp_path, use_cuda_graphs=True) == expected
-    assert calls == [3] * 4 + [12] * 8
+    assert calls == [3] * 4 + [12] * 20
     assert "without CUDA graphs: with replayed steps, the fast log-probabilities differ" in fallbacks(caplog)[-1]
 
 
@@ -174,8 +176,29 @@ def cuda(monkeypatch):
     cuda = MagicMock(device=nullcontext, stream=nullcontext)
     cuda.CUDAGraph().capture_begin.side_effect = RuntimeError("CUDA error:\nnot permitted")
     monkeypatch.setattr(replay, "torch", Mock(wraps=torch, cuda=cuda))
-    monkeypatch.setattr(replay, "capturer", replay._Capturer)
+    monkeypatch.setattr(replay, "capturer", cache(replay._Capturer))
     return cuda
+
+
+def test_a_captured_step_is_replayed_in_one_pool_until_the_cache_grows(cuda, calls, monkeypatch):
+    """The stand-in's capture is a record, with the step's effects undone."""
+    graph, call, records = cuda.CUDAGraph(), Step.__call__, []
+
+    def captured(step):
+        state = [step.positions, *(each for layout in step.layouts.values() for each in (layout._now, layout._next))]
+        before = [each.clone() for each in state]
+        records.append(Record(step.tokens.device, 2**30))
+        with records[-1].watching():
+            logits = call(step)
+        torch._foreach_copy_(state, before)
+        return logits
+
+    graph.capture_begin.side_effect = lambda **_: monkeypatch.setattr(Step, "__call__", captured)
+    graph.capture_end.side_effect = lambda: monkeypatch.setattr(Step, "__call__", call)
+    graph.replay.side_effect = lambda: records[-1].replay()
+    assert_right(decode(adapted("gemma3_text"), CudaGraphs(pytest.fail)))
+    assert (calls, graph.replay.call_count) == ([6, 6, 4, 4, 3, 3], STEPS - 3)
+    assert [each.kwargs["pool"] for each in graph.capture_begin.call_args_list] == [None, graph.pool(), graph.pool()]
 
 
 def test_a_failed_capture_is_reported_once_and_loses_no_step(cuda, calls):
@@ -187,7 +210,7 @@ def test_a_failed_capture_is_reported_once_and_loses_no_step(cuda, calls):
 
 def test_no_capture_is_tried_on_a_model_that_reads_back(cuda, calls):
     assert_right(decode(reading(adapted()), CudaGraphs((reasons := []).append)))
-    assert reasons == ["the model reads a value back in each step (_local_scalar_dense.default)"]
+    assert [reason.split(" (")[0] for reason in reasons] == ["the model reads a value back in each step"]
     cuda.CUDAGraph().capture_begin.assert_not_called()
 
 
@@ -201,7 +224,8 @@ def test_cuda_graphs_give_the_models_logits(kind, calls):
 @pytest.mark.gpu
 @pytest.mark.parametrize("lora", [None, {}, {"lora_dropout": 0.1}], ids=str)
 def test_cuda_graphs_resume_exactly(tmp_path, caplog, lora, monkeypatch):
-    monkeypatch.setattr(replaying, "hook_obstacle", spy := Mock(wraps=replaying.hook_obstacle))
+    replays, replay_graph = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(1) or replay_graph(graph))
     options = {"use_cpu": False, "bf16": True, "max_steps": 2, "save_strategy": "steps", "save_steps": 1}
     samples = []
 
@@ -215,7 +239,7 @@ def test_cuda_graphs_resume_exactly(tmp_path, caplog, lora, monkeypatch):
         trainer.train(checkpoint)
         assert not trainer._fast.reasons
     assert samples[0] != samples[1] == samples[2]
-    assert spy.call_count == 3
+    assert len(replays) > 10
 
 
 @pytest.mark.gpu
@@ -237,7 +261,7 @@ def test_cuda_graphs_leave_the_caches_memory_free(calls):
 
 @pytest.mark.gpu
 def test_sampling_goes_on_after_a_capture_that_cuda_breaks_off(calls):
-    """It comes last, since older releases of PyTorch do not recover the allocator's state."""
+    """It is the last to capture, since older releases of PyTorch do not recover the allocator's state."""
     model = adapted().cuda()
     model.model.norm.register_forward_hook(lambda *_: torch.cuda.synchronize())
     assert_right(decode(model, CudaGraphs((reasons := []).append)))

@@ -1,6 +1,5 @@
 """A decoding loop for `generate` that runs each distinct prompt once and drops rows as they finish."""
 
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,6 +26,8 @@ class Decoder:
     A step reads nothing back from the model's device. `limit` is the most steps that will be taken, if known.
     With a costly `replay`, a finished row stays in the step until the cache grows, so that no shape changes in between.
     """
+
+    _live: Tensor  # Which of the step's rows have not finished.
 
     def __init__(
         self, model: PreTrainedModel, ids: Tensor, mask: Tensor, limit: int | None = None, replay: Replay | None = None
@@ -79,9 +80,10 @@ class Decoder:
 
     def _make_step(self) -> None:
         self._tokens = torch.zeros_like(self._positions)
-        self._live = torch.arange(len(self._tokens), device=self._tokens.device)  # Among the step's rows.
+        self._live = torch.arange(len(self._tokens), device=self._tokens.device)
         step = Step(self._model, self._tokens, self._positions, self._layouts, self._stores)
-        self._outputs = self._replay(step) if self._replay else (step() for _ in itertools.count())
+        steps = self._end - self._steps
+        self._outputs = self._replay(step, steps) if self._replay else (step() for _ in range(steps))
 
     def _drop_finished(self) -> None:
         if len(self._live) < len(self._positions):

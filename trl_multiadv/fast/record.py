@@ -4,10 +4,11 @@ The record works as a CUDA graph does: every tensor keeps its place in memory, s
 step learnt from a tensor's values would be frozen into it.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum, auto
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,11 +17,34 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 aten = torch.ops.aten
-# Other composite operators are watched as their parts, one of which may read a value.
 _KEPT_WHOLE = {aten.linear, aten.matmul, aten.rms_norm, aten.dropout, aten.scaled_dot_product_attention}
-_READS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-_INDEXING = {aten.index, aten.index_put, aten.index_put_}
 _UNDISPATCHED_READS = {Tensor.tolist, Tensor.numpy, Tensor.__array__}  # On a CPU, they call no operator.
+_READS, _COPIES = "the model reads a value back in each step", "the model copies values between devices in each step"
+
+
+class _Role(Enum):
+    PLAIN = auto()
+    COMPOSITE = auto()  # It is watched as its parts, one of which may read a value.
+    READ = auto()
+    INDEX = auto()  # With a boolean index, a read.
+    COPY = auto()
+    CONSTANT = auto()  # A tensor from Python's numbers.
+
+
+@cache
+def _role(operator: OpOverload) -> _Role:
+    name = operator.overloadpacket
+    if name in (aten.index, aten.index_put, aten.index_put_):
+        return _Role.INDEX
+    if name in (aten.to, aten._to_copy, aten.copy_):
+        return _Role.COPY
+    if name is aten.lift_fresh:
+        return _Role.CONSTANT
+    if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operator.tags):
+        return _Role.READ
+    whole = name in _KEPT_WHOLE or (operator.is_view and operator is not aten.narrow.Tensor)
+    composite = operator.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+    return _Role.COMPOSITE if composite and not whole else _Role.PLAIN
 
 
 class Watch(TorchDispatchMode):
@@ -39,37 +63,33 @@ class Watch(TorchDispatchMode):
     def __torch_dispatch__(
         self, operator: OpOverload, types: Sequence[type], args: tuple = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if _is_composite(operator):
+        role, kwargs = _role(operator), kwargs or {}
+        if role is _Role.COMPOSITE:
             with self:
                 return operator.decompose(*args, **kwargs)
         result = operator(*args, **kwargs)
         if self.obstacle is None:
             outputs = _tensors(result)
-            self.obstacle = self._obstacle(operator, args, outputs)
-            self._see_operator(_Call(operator, args, kwargs, outputs), any(each is not Tensor for each in types))
+            if role is _Role.READ or (role is _Role.INDEX and any(_is_mask(index) for index in args[1])):
+                self.obstacle = f"{_READS} ({operator.__name__})"
+            elif outputs and self._crosses_devices(role, args, outputs[0]):
+                self.obstacle = _COPIES
+            else:
+                self._see_operator(operator, args, kwargs, outputs)
         return result
 
-    def _obstacle(self, operator: OpOverload, args: tuple, outputs: list[Tensor]) -> str | None:
-        if operator.overloadpacket in _INDEXING:
-            reads = any(index is not None and index.dtype == torch.bool for index in args[1])
-        else:
-            reads = _reads(operator)
-        if reads:
-            return f"the model reads a value back in each step ({operator.__name__})"
-        # An operator takes a number on the CPU as an argument, with no copy.
-        moved = any(each.device != self._device and (each.ndim or not each.is_cpu) for each in outputs)
-        if operator in (aten._to_copy.default, aten.copy_.default):
-            moved |= args[operator is aten.copy_.default].device != outputs[0].device
-        if moved or (operator is aten.lift_fresh.default and outputs[0].device == self._device):
-            return "the model copies values between devices in each step"
-        return None
+    def _crosses_devices(self, role: _Role, args: tuple, output: Tensor) -> bool:
+        if role is _Role.COPY and any(isinstance(each, Tensor) and each.device != output.device for each in args[:2]):
+            return True
+        if output.device == self._device:
+            return role is _Role.CONSTANT
+        return bool(output.ndim) or not output.is_cpu  # An operator takes a number on the CPU without a copy.
 
     def _see_function(self, function: Callable[..., object]) -> None:
         if function in _UNDISPATCHED_READS:
-            self.obstacle = self.obstacle or f"the model reads a value back in each step ({function.__name__})"
+            self.obstacle = self.obstacle or f"{_READS} ({function.__name__})"
 
-    def _see_operator(self, call: "_Call", of_subclass: bool) -> None:
+    def _see_operator(self, operator: OpOverload, args: tuple, kwargs: dict[str, Any], outputs: list[Tensor]) -> None:
         pass
 
 
@@ -79,7 +99,7 @@ class Record(Watch):
     def __init__(self, device: torch.device, room: int) -> None:
         super().__init__(device)
         self._room = room
-        self._calls: list[_Call] = []
+        self._calls: list[tuple[OpOverload, tuple, dict[str, Any], list[Tensor]]] = []
 
     def replay(self) -> None:
         with torch.autocast(self._device.type, enabled=False):  # Its casts are among the calls.
@@ -91,28 +111,23 @@ class Record(Watch):
                     torch._foreach_copy_(outputs, _tensors(result))
 
     def _see_function(self, function: Callable[..., object]) -> None:
-        super()._see_function(function)
-        if function == Tensor.data_ptr:
+        if function is Tensor.data_ptr:
             self.obstacle = self.obstacle or "the model runs a kernel that is no operator"
+        elif function in _UNDISPATCHED_READS:
+            super()._see_function(function)
 
-    def _see_operator(self, call: "_Call", of_subclass: bool) -> None:
-        operator, args, _, outputs = call
-        if of_subclass or torch.Tag.inplace_view in operator.tags:
-            self.obstacle = self.obstacle or f"{operator.__name__} cannot be repeated on the same tensors"
-        elif operator._schema.is_mutable:
-            self._calls.append(call._replace(outputs=[]))
-        elif outputs and not (args and isinstance(args[0], Tensor) and torch._C._is_alias_of(args[0], outputs[0])):
-            self._calls.append(call)
-            self._room -= sum(each.nbytes for each in outputs)
-            if self._room < 0:
-                self.obstacle = self.obstacle or "the step's tensors are too large to keep"
-
-
-class _Call(NamedTuple):
-    operator: OpOverload
-    args: tuple
-    kwargs: Mapping[str, object]
-    outputs: list[Tensor]
+    def _see_operator(self, operator: OpOverload, args: tuple, kwargs: dict[str, Any], outputs: list[Tensor]) -> None:
+        if operator._schema.is_mutable:
+            self._calls.append((operator, args, kwargs, []))
+            if torch.Tag.inplace_view in operator.tags:
+                self.obstacle = f"{operator.__name__} cannot be repeated on the same tensor"
+        elif outputs and not (args and _is_view(outputs[0], args[0])):
+            self._calls.append((operator, args, kwargs, outputs))
+            self._room -= outputs[0].nbytes
+            if type(outputs[0]) is not Tensor:
+                self.obstacle = "the model computes with a subclass of Tensor"
+            elif self._room < 0:
+                self.obstacle = "the step's tensors are too large to keep"
 
 
 class _Functions(TorchFunctionMode):
@@ -126,16 +141,15 @@ class _Functions(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-@cache
-def _is_composite(operator: OpOverload) -> bool:
-    composite = operator.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
-    return composite and operator.overloadpacket not in _KEPT_WHOLE
+def _is_view(output: Tensor, first: object) -> bool:
+    return isinstance(first, Tensor) and torch._C._is_alias_of(first, output)  # type: ignore[attr-defined]
 
 
-@cache
-def _reads(operator: OpOverload) -> bool:
-    return not _READS.isdisjoint(operator.tags)
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype == torch.bool
 
 
 def _tensors(result: object) -> list[Tensor]:
-    return [each for each in (result if isinstance(result, tuple | list) else [result]) if isinstance(each, Tensor)]
+    if isinstance(result, tuple | list):
+        return [each for each in result if isinstance(each, Tensor)]
+    return [result] if isinstance(result, Tensor) else []

@@ -20,19 +20,20 @@ class Replay(Protocol):
     def costly(self) -> bool:
         """Whether a new shape costs more than computing finished rows, and room in the cache, would."""
 
-    def __call__(self, step: Step) -> Iterator[Tensor]:
-        """Take a step for each item, which is its logits. The next step may overwrite them."""
+    def __call__(self, step: Step, steps: int) -> Iterator[Tensor]:
+        """Take up to `steps` steps, and give each one's logits. The next step may overwrite them."""
 
 
 @dataclass(frozen=True)
 class Recorded:
-    """Recording costs what a few replays save, so a shape must first last for `wait` steps."""
+    """Recording costs what six to ten replays save. So a shape must last `wait` steps, and have `room` for more."""
 
     wait: int = 3
+    room: int = 16
     costly: bool = False
 
-    def __call__(self, step: Step) -> Iterator[Tensor]:
-        for _ in range(self.wait):
+    def __call__(self, step: Step, steps: int) -> Iterator[Tensor]:
+        for _ in range(self.wait if steps >= self.wait + self.room else steps):
             yield step()
         record = Record(step.tokens.device, RECORD_BYTES)
         with record.watching():
@@ -55,7 +56,7 @@ class CudaGraphs:
         self._report, self._watched = report, False
         self.failure: str | None = None
 
-    def __call__(self, step: Step) -> Iterator[Tensor]:
+    def __call__(self, step: Step, steps: int) -> Iterator[Tensor]:
         yield self._warm_up(step)
         run: Callable[[], Tensor] = step
         try:

@@ -8,6 +8,8 @@ from peft import PeftConfig
 from torch import Tensor, nn
 from transformers import GenerationConfig, PreTrainedModel
 
+_LIBRARIES = ("trl_multiadv", "transformers", "trl", "peft", "deepspeed")
+
 
 class Unsupported(Exception):
     """The model turned out to do something that the fast path does not reproduce."""
@@ -63,7 +65,7 @@ def hook_obstacle(model: nn.Module) -> str | None:
     """A replayed step calls no hook. Those that we and the libraries add keep nothing from one step to the next."""
     for name, module in model.named_modules():
         for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values()):
-            if str(getattr(hook, "__module__", "")).partition(".")[0] not in ("trl_multiadv", "transformers", "trl"):
+            if str(getattr(hook, "__module__", "")).partition(".")[0] not in _LIBRARIES:
                 return f"{name or 'the model'} has a forward hook"
     return None
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
 
 from transformers import PreTrainedModel
 
@@ -21,7 +20,7 @@ class Replaying:
     def check(self, failure_with: Callable[[Replay | None], str | None]) -> str | None:
         """Run the decoder's self-check, with replayed steps. Returns why it fails even without them, if it does."""
         replay = self._available()
-        failure = failure_with(replace(replay, wait=0) if isinstance(replay, Recorded) else replay)
+        failure = failure_with(Recorded(wait=0, room=0) if isinstance(replay, Recorded) else replay)
         if failure is None or replay is None:
             return failure
         self._trusted = False
