@@ -8,7 +8,7 @@ from transformers import GenerationConfig
 from trl import GRPOTrainer
 
 from builders.parity import ARCHITECTURES, PROMPTS, FastTrainer, build_model, build_trainer
-from trl_multiadv.fast import cache, decoding
+from trl_multiadv.fast import cache, decoding, fusion
 from trl_multiadv.fast.attention import install
 
 ROWS = [prompt for prompt in PROMPTS for _ in range(3)]
@@ -158,6 +158,16 @@ def test_other_ways_to_generate_are_left_to_transformers(tmp_path, caplog, optio
     )
     assert fast == stock
     assert reason in caplog.text
+
+
+def test_fused_layers_are_checked_when_a_generation_first_needs_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(fusion._Joined, "__call__", lambda self, inputs: self._product(inputs) * 2)
+    trainer = build_trainer(FastTrainer, tmp_path)
+    trainer._generate(ROWS)
+    assert trainer._fast.verdicts == {"generation": None}
+    monkeypatch.setattr(decoding, "FUSING_PAYS", 9)
+    trainer._generate(ROWS)
+    assert "differ from the plain ones" in trainer._fast.verdicts["generation"]
 
 
 def test_generation_runs_each_prompt_once_and_no_finished_row(tmp_path):

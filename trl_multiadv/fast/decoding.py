@@ -123,6 +123,10 @@ def decoder_for(
         yield decoder
 
 
+def fuses(ids: Tensor, config: GenerationConfig) -> bool:
+    return config.max_length - ids.size(1) >= FUSING_PAYS
+
+
 def look_every(device: torch.device) -> int:
     return 1 if device.type == "cpu" else LOOK_EVERY
 
@@ -154,7 +158,7 @@ def decode(
     limit, interval = config.max_length - width, look_every(ids.device)
     live, lengths = torch.arange(len(ids), device=ids.device), ids.new_zeros(len(ids))
     going = torch.ones_like(live, dtype=torch.bool)
-    with decoder_for(model, ids, mask, limit - 1, limit >= FUSING_PAYS, replay) as decoder:
+    with decoder_for(model, ids, mask, limit - 1, fuses(ids, config), replay) as decoder:
         while True:
             # Processors and criteria may hold state for each row, so they go on seeing the finished ones.
             logits = decoder.logits.to(ids.device, torch.float32, copy=True)

@@ -69,9 +69,11 @@ def check_scoring(plain: Plain, model: PreTrainedModel, ids: Tensor, mask: Tenso
     _require_close((fast - plain(ids, mask, completions.size(1))[0]).abs().mean(), model, mixed)
 
 
-def check_decoding(model: PreTrainedModel, ids: Tensor, mask: Tensor, mixed: bool, replay: Replay | None) -> None:
+def check_decoding(
+    model: PreTrainedModel, ids: Tensor, mask: Tensor, mixed: bool, fuse: bool, replay: Replay | None
+) -> None:
     ids, mask = _rows(ids, mask)
-    with lean_linears(model), decoder_for(model, ids, mask, DECODING_STEPS, True, replay) as decoder:
+    with lean_linears(model), decoder_for(model, ids, mask, DECODING_STEPS, fuse, replay) as decoder:
         steps = [decoder.logits]
         for _ in range(DECODING_STEPS):
             # Row n takes its n-th likeliest token, so rows that share a prompt part ways.

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from ...fast.attention import inspect_attention, install
-from ...fast.decoding import decode
+from ...fast.decoding import decode, fuses
 from ...fast.head import check_head, with_lean_head
 from ...fast.linears import lean_linears, replaced
 from ...fast.logprobs import LogProbs, Plain, is_packable, packed_logprobs
@@ -50,6 +50,7 @@ class FastPath:
         self.scorer: Scorer = self.score  # What answers when TRL asks for log-probabilities.
         self.verdicts: dict[str, str | None] = {}
         self.reasons: set[str] = set()
+        self._unfused_check = False  # Whether the decoder's verdict is from a check without fused layers.
         self._replaying = Replaying(trl, self.reasons)
 
     @property
@@ -178,10 +179,7 @@ class FastPath:
             config = kwargs["generation_config"]
             if reason := generation_obstacle(config):
                 raise Unsupported(reason)
-            if _GENERATION not in self.verdicts:
-                check = partial(check_decoding, model, input_ids, mask, self._mixed_precision)
-                self.verdicts[_GENERATION] = self._replaying.check(lambda way: failure_of(partial(check, way), model))
-            if reason := self.verdicts[_GENERATION]:
+            if reason := self._decoding_failure(model, input_ids, mask, fuses(input_ids, config)):
                 raise Unsupported(reason)
             replay = self._replaying.choose(model)
             with lean_linears(model):
@@ -197,6 +195,16 @@ class FastPath:
         except Unsupported as reason:
             self._fall_back(_GENERATION, str(reason))
         return generate(**inputs)
+
+    def _decoding_failure(self, model: PreTrainedModel, ids: Tensor, mask: Tensor, fuse: bool) -> str | None:
+        """Fusing takes as long as ten steps, so it is checked only once a generation needs it."""
+        if _GENERATION not in self.verdicts or (fuse and self._unfused_check):
+            check, self._unfused_check = (
+                partial(check_decoding, model, ids, mask, self._mixed_precision, fuse),
+                not fuse,
+            )
+            self.verdicts[_GENERATION] = self._replaying.check(lambda way: failure_of(partial(check, way), model))
+        return self.verdicts[_GENERATION]
 
     @cached_property
     def _setup_is_supported(self) -> bool:
