@@ -160,12 +160,12 @@ def test_other_ways_to_generate_are_left_to_transformers(tmp_path, caplog, optio
     assert reason in caplog.text
 
 
-def test_fused_layers_are_checked_when_a_generation_first_needs_them(tmp_path, monkeypatch):
+def test_the_copy_of_the_weights_is_checked_when_a_generation_first_needs_it(tmp_path, monkeypatch):
     monkeypatch.setattr(fusion._Joined, "__call__", lambda self, inputs: self._product(inputs) * 2)
     trainer = build_trainer(FastTrainer, tmp_path)
     trainer._generate(ROWS)
     assert trainer._fast.verdicts == {"generation": None}
-    monkeypatch.setattr(decoding, "FUSING_PAYS", 9)
+    monkeypatch.setattr(decoding, "COPYING_PAYS", 9)
     trainer._generate(ROWS)
     assert "differ from the plain ones" in trainer._fast.verdicts["generation"]
 

@@ -1,4 +1,5 @@
 import copy
+from contextlib import nullcontext
 from unittest.mock import Mock
 
 import pytest
@@ -9,14 +10,18 @@ from builders.parity import ARCHITECTURES, build_model
 from tests.fast.setups import adapted
 from trl_multiadv.fast import fusion, linears, onednn
 from trl_multiadv.fast.attention import install
-from trl_multiadv.fast.decoding import decoder_for
+from trl_multiadv.fast.decoding import Decoder, decoder_for
 
 IDS = torch.tensor([[3, 4, 5, 6, 7]] * 2 + [[8, 7, 6, 5, 4]])
 
 
+def decoding(model, fuse):
+    return decoder_for(model, IDS, IDS > 0, 2, True) if fuse else nullcontext(Decoder(model, IDS, IDS > 0, 2))
+
+
 @torch.no_grad()
 def logits(model, fuse):
-    with linears.lean_linears(model), decoder_for(model, IDS, IDS > 0, 2, fuse) as decoder:
+    with linears.lean_linears(model), decoding(model, fuse) as decoder:
         for tokens in IDS.T[:2]:
             decoder.step(tokens)
         return decoder.logits.float()
@@ -26,7 +31,7 @@ def products(model, fuse, monkeypatch):
     """How many linear products each layer of the model has in one step."""
     calls, linear = [], torch.nn.functional.linear
     monkeypatch.setattr(torch.nn.functional, "linear", lambda *a, **k: calls.append(1) or linear(*a, **k))
-    with torch.no_grad(), decoder_for(model, IDS, IDS > 0, 2, fuse) as decoder:
+    with torch.no_grad(), decoding(model, fuse) as decoder:
         calls.clear()
         decoder.step(IDS[:, 0])
     return (len(calls) - 1) / model.config.num_hidden_layers

@@ -34,14 +34,14 @@ def calls(monkeypatch):
 
 
 @torch.no_grad()
-def decode(model, way, fuse=True, ids=IDS):
+def decode(model, way, copying=True, ids=IDS):
     """The logits of all steps, and those of a plain pass. A row finishes before steps 2, 3 and 7."""
     torch.manual_seed(0)
     whole = torch.cat([ids, torch.randint(3, 12, (len(ids), STEPS))], dim=1).to(model.device)
     mask, width = (whole > 0).long(), ids.size(1)
     plain = model(whole, attention_mask=mask, position_ids=(mask.cumsum(1) - 1).clamp(min=0)).logits[:, width:]
     live, actual, expected = torch.arange(len(ids), device=model.device), [], []
-    with lean_linears(model), decoder_for(model, whole[:, :width], mask[:, :width], STEPS, fuse, way) as decoder:
+    with lean_linears(model), decoder_for(model, whole[:, :width], mask[:, :width], STEPS, copying, way) as decoder:
         for step in range(STEPS):
             if step in (2, 3, 7):
                 decoder.keep(going := live != live[2])
@@ -56,11 +56,11 @@ def assert_right(logits):
     torch.testing.assert_close(*logits, atol=2e-4, rtol=2e-4)
 
 
-@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize("copying", [False, True])
 @pytest.mark.parametrize("kind", ARCHITECTURES)
-def test_one_recorded_step_serves_until_the_cache_grows(kind, fuse, calls):
+def test_one_recorded_step_serves_until_the_cache_grows(kind, copying, calls):
     """A read back to the host would stop the replay, and so add calls."""
-    assert_right(decode(adapted(kind), AS_A_GRAPH, fuse))
+    assert_right(decode(adapted(kind), AS_A_GRAPH, copying))
     assert calls == [6, 4, 3]
 
 
@@ -73,10 +73,10 @@ def test_a_replay_in_half_precision_has_the_same_bits(dtype, autocast, calls):
     assert len(calls) == 3 + STEPS
 
 
-@pytest.mark.parametrize("fuse", [False, True])
-def test_a_cpu_drops_rows_at_once_and_records_a_shape_that_lasts(fuse, calls, monkeypatch):
+@pytest.mark.parametrize("copying", [False, True])
+def test_a_cpu_drops_rows_at_once_and_records_a_shape_that_lasts(copying, calls, monkeypatch):
     monkeypatch.setattr(onednn, "SMALL", 0)
-    assert_right(decode(adapted(), Recorded(wait=1, room=8), fuse, IDS.repeat(7, 1)))  # oneDNN pads so many rows.
+    assert_right(decode(adapted(), Recorded(wait=1, room=8), copying, IDS.repeat(7, 1)))  # oneDNN pads so many rows.
     assert calls == [42, 42, 41, 40, 40] + [39] * 8  # The last has too few steps left.
 
 

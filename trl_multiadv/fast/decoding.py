@@ -16,7 +16,7 @@ from .step import Step
 
 GROWTH = 32  # Steps of room that the cache gains at a time. Its groups are chosen afresh each time.
 COSTLY_GROWTH = 128  # The same where each growth costs a new capture.
-FUSING_PAYS = 32  # With a limit of at least this many new tokens.
+COPYING_PAYS = 32  # With a limit of at least this many new tokens, the weights are copied to join them.
 LOOK_EVERY = 8  # Steps between looks at which rows have finished, on a device that the host would have to wait for.
 
 
@@ -110,21 +110,18 @@ class Decoder:
 
 @contextmanager
 def decoder_for(
-    model: PreTrainedModel, ids: Tensor, mask: Tensor, limit: int, fuse: bool, replay: Replay | None = None
+    model: PreTrainedModel, ids: Tensor, mask: Tensor, limit: int, copying: bool, replay: Replay | None = None
 ) -> Iterator[Decoder]:
     """A decoder, and a model prepared for steps of few tokens. The prompts' pass shows which layers can be fused."""
-    if not fuse:
-        yield Decoder(model, ids, mask, limit, replay)
-        return
     with observed(model) as findings:
         decoder = Decoder(model, ids, mask, limit, replay)
     # In a graph, a call costs too little to be worth a second copy of the weights.
-    with fused(findings, copying=not (replay and replay.costly)):
+    with fused(findings, copying and not (replay and replay.costly)):
         yield decoder
 
 
-def fuses(ids: Tensor, config: GenerationConfig) -> bool:
-    return config.max_length - ids.size(1) >= FUSING_PAYS
+def copying_pays(ids: Tensor, config: GenerationConfig) -> bool:
+    return config.max_length - ids.size(1) >= COPYING_PAYS
 
 
 def look_every(device: torch.device) -> int:
@@ -158,7 +155,7 @@ def decode(
     limit, interval = config.max_length - width, look_every(ids.device)
     live, lengths = torch.arange(len(ids), device=ids.device), ids.new_zeros(len(ids))
     going = torch.ones_like(live, dtype=torch.bool)
-    with decoder_for(model, ids, mask, limit - 1, fuses(ids, config), replay) as decoder:
+    with decoder_for(model, ids, mask, limit - 1, copying_pays(ids, config), replay) as decoder:
         while True:
             # Processors and criteria may hold state for each row, so they go on seeing the finished ones.
             logits = decoder.logits.to(ids.device, torch.float32, copy=True)

@@ -5,7 +5,7 @@ becomes one call. Without room for the copy, only the adapters are joined. Which
 watching a forward pass, so no architecture is named.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -110,7 +110,7 @@ def fused(findings: Findings, copying: bool = True) -> Iterator[None]:
             product: Forward
             if size <= room and (casts or (copying and (len(group) > 1 or adapter or packs))):
                 product, room = _Joined(group), room - size
-            elif any(member.adapter for member in group) and not casts and not packs:
+            elif any(member.adapter for member in group) and not casts:
                 product = _JoinedAdapters(group)
             else:
                 continue
@@ -156,6 +156,13 @@ def _bias(weights: list[Tensor], biases: list[Tensor | None], dtype: torch.dtype
     return torch.cat([(rows.new_zeros(len(rows)) if part is None else part).to(dtype) for rows, part in pairs])
 
 
+def _adder(weight: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    if onednn.suits(weight):
+        return lambda result, inputs: result.add_(onednn.linear(inputs, weight))
+    transposed = weight.detach().T
+    return lambda result, inputs: result.addmm_(inputs, transposed)
+
+
 class _JoinedAdapters:
     """The adapters of linear layers with one input, as two products. Each layer adds its own to the result in place."""
 
@@ -164,13 +171,13 @@ class _JoinedAdapters:
         dtype, weights = group[0].dtype, [member.base.weight for member in group]
         self._down, self._up = torch.cat(_downs(group)).to(dtype), _up(group).T
         self._bias = _bias(list(weights), [member.base.bias for member in group], dtype)
-        self._weights, self._widths = [weight.detach().T for weight in weights], [len(weight) for weight in weights]
+        self._adders, self._widths = list(map(_adder, weights)), [len(weight) for weight in weights]
 
     def __call__(self, inputs: Tensor) -> Tensor:
         flat = inputs.flatten(0, -2).to(self._down.dtype)
         result = F.linear(F.linear(flat, self._down), self._up, self._bias)
-        for part, weight in zip(result.split_with_sizes(self._widths, dim=1), self._weights, strict=True):
-            part.addmm_(flat, weight)
+        for part, add in zip(result.split_with_sizes(self._widths, dim=1), self._adders, strict=True):
+            add(part, flat)
         return result.view(*inputs.shape[:-1], -1)
 
 

@@ -70,10 +70,10 @@ def check_scoring(plain: Plain, model: PreTrainedModel, ids: Tensor, mask: Tenso
 
 
 def check_decoding(
-    model: PreTrainedModel, ids: Tensor, mask: Tensor, mixed: bool, fuse: bool, replay: Replay | None
+    model: PreTrainedModel, ids: Tensor, mask: Tensor, mixed: bool, copying: bool, replay: Replay | None
 ) -> None:
     ids, mask = _rows(ids, mask)
-    with lean_linears(model), decoder_for(model, ids, mask, DECODING_STEPS, fuse, replay) as decoder:
+    with lean_linears(model), decoder_for(model, ids, mask, DECODING_STEPS, copying, replay) as decoder:
         steps = [decoder.logits]
         for _ in range(DECODING_STEPS):
             # Row n takes its n-th likeliest token, so rows that share a prompt part ways.

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from ...fast.attention import inspect_attention, install
-from ...fast.decoding import decode, fuses
+from ...fast.decoding import copying_pays, decode
 from ...fast.head import check_head, with_lean_head
 from ...fast.linears import lean_linears, replaced
 from ...fast.logprobs import LogProbs, Plain, is_packable, packed_logprobs
@@ -50,7 +50,7 @@ class FastPath:
         self.scorer: Scorer = self.score  # What answers when TRL asks for log-probabilities.
         self.verdicts: dict[str, str | None] = {}
         self.reasons: set[str] = set()
-        self._unfused_check = False  # Whether the decoder's verdict is from a check without fused layers.
+        self._checked_without_copy = False
         self._replaying = Replaying(trl, self.reasons)
 
     @property
@@ -179,7 +179,7 @@ class FastPath:
             config = kwargs["generation_config"]
             if reason := generation_obstacle(config):
                 raise Unsupported(reason)
-            if reason := self._decoding_failure(model, input_ids, mask, fuses(input_ids, config)):
+            if reason := self._decoding_failure(model, input_ids, mask, copying_pays(input_ids, config)):
                 raise Unsupported(reason)
             replay = self._replaying.choose(model)
             with lean_linears(model):
@@ -196,12 +196,12 @@ class FastPath:
             self._fall_back(_GENERATION, str(reason))
         return generate(**inputs)
 
-    def _decoding_failure(self, model: PreTrainedModel, ids: Tensor, mask: Tensor, fuse: bool) -> str | None:
-        """Fusing takes as long as ten steps, so it is checked only once a generation needs it."""
-        if _GENERATION not in self.verdicts or (fuse and self._unfused_check):
-            check, self._unfused_check = (
-                partial(check_decoding, model, ids, mask, self._mixed_precision, fuse),
-                not fuse,
+    def _decoding_failure(self, model: PreTrainedModel, ids: Tensor, mask: Tensor, copying: bool) -> str | None:
+        """The copy of the weights takes as long as ten steps, so it is checked only once a generation needs it."""
+        if _GENERATION not in self.verdicts or (copying and self._checked_without_copy):
+            check, self._checked_without_copy = (
+                partial(check_decoding, model, ids, mask, self._mixed_precision, copying),
+                not copying,
             )
             self.verdicts[_GENERATION] = self._replaying.check(lambda way: failure_of(partial(check, way), model))
         return self.verdicts[_GENERATION]
