@@ -12,6 +12,7 @@ import numpy as np
 
 from ..transcripts import transcript
 from . import reward_log
+from .unsolved import Unsolved
 
 EXAMPLES = 3
 LATEST_GROUPS = 256
@@ -42,6 +43,7 @@ class TrainingLog:
     """For each curve, arrays whose three rows are steps, sums and counts."""
     pushed: dict[str, list[Example]] = field(default_factory=lambda: defaultdict(list))
     disputed: list[Example] = field(default_factory=list)
+    unsolved: Unsolved = field(default_factory=Unsolved)
     latest: deque[Group] = field(default_factory=lambda: deque(maxlen=LATEST_GROUPS))
     """The last groups that have text."""
 
@@ -79,6 +81,8 @@ class TrainingLog:
             if "weights" in first:
                 tally(Curve("weight", name), np.array([group["weights"][name] for group in groups], dtype=float))
 
+        if "row" in first:
+            self.unsolved.add(groups, names, rewards)
         if "completions" in first:
             self.latest.extend(groups)
         if first.get("contributions"):

@@ -9,8 +9,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
+from ..estimators.stats import GROUP, Moments
+
 T = TypeVar("T")
-_TENSORS, _LISTS = ("rewards", "lengths", "truncated"), ("turn_rewards", "tasks", "prompts", "completions", "images")
+_TENSORS = ("rewards", "lengths", "truncated")
+_LISTS = ("turn_rewards", "tasks", "prompts", "completions", "images", "indices")
 
 Inputs = list[dict[str, object]]
 """Dataset rows, each repeated once for every completion."""
@@ -63,6 +66,7 @@ class Rollout:
     columns: Mapping[str, Sequence[object]] = field(default_factory=dict)  # What rewards gave to `log_extra`.
     figures: Mapping[str, float] = field(default_factory=dict)  # For the logs, from the source.
     placement: Placement | None = None  # Without one, every completion is a row.
+    indices: Sequence[int] = ()  # Each completion's row of the training data, where that is known.
 
     def select(self, chosen: list[int]) -> "Rollout":
         """The scores and text of some completions, beside the same `batch`."""
@@ -86,6 +90,11 @@ class Rollout:
         backwards = pad_sequence(self.turn_rewards, batch_first=True, padding_value=torch.nan).flip(1)
         returns = backwards.nan_to_num(0).cumsum(1).masked_fill((~backwards.isnan()).cumsum(1) == 0, torch.nan)
         return returns.flip(1).float().unflatten(0, (-1, self.group_size))
+
+    @property
+    def varies(self) -> Tensor:
+        """[prompts, rewards]: whether the reward tells a group's completions apart, in any turn."""
+        return Moments(self.grouped_returns.movedim(2, 0).double(), GROUP, ddof=1).varies.any(0)[:, 0]
 
     @property
     def turns(self) -> Tensor:

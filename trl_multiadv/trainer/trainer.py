@@ -1,6 +1,6 @@
 """MultiAdvTrainer: every override of TRL, each handing over to a stage."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 from datasets import Dataset
 from torch import Tensor, nn
+from torch.utils.data import IterableDataset
 from trl import GRPOConfig, GRPOTrainer
 from typing_extensions import override
 
@@ -37,6 +38,7 @@ from .rollout import Inputs
 from .sources.held_out import HeldOut, Scored
 from .sources.recorded.source import RecordedRollouts
 from .sources.reward_guard import unique_names
+from .sources.rows import NumberedRows
 from .sources.shares import with_shares
 from .speed.fast_path import FastPath
 
@@ -135,6 +137,13 @@ class MultiAdvTrainer(GRPOTrainer):
         self._trl.close_vllm()
 
     # Making a batch
+
+    @override
+    def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        indexed = isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset)
+        numbered = kwargs.get("is_training") and indexed and not self._trl.args.remove_unused_columns
+        rows: Any = NumberedRows(dataset) if numbered else dataset
+        return super()._get_dataloader(rows, *args, **kwargs)
 
     @override
     def _prepare_inputs(self, generation_batch: Any) -> Any:

@@ -42,6 +42,7 @@ def of_config(args: GRPOConfig | None, options: OwnOptions, estimator: Estimator
         F.GROUP_BASELINE: estimator.built_in and not method.groupless and name,
         F.GROUP_OF_ONE: given("num_generations") == 1,
         F.DYNAMIC_SAMPLING: options.dynamic_sampling,
+        F.SELECTION: bool(options.prompt_selection),
         F.ENSURE: options.ensure_targets,
         F.KL_BUDGET: options.kl_at_most is not None,
         F.VALIDATION: options.validation_size is not None,

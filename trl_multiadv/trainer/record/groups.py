@@ -26,6 +26,7 @@ def logged_groups(
     for index, advantages in list(enumerate(_short(explanation.advantages)))[placement.first_new :]:
         real, first = slice(int(placement.real[index].sum())), index * size
         group: dict[str, object] = {"group": index - placement.first_new}
+        group |= {"row": rollout.indices[first]} if rollout.indices else {}
         group |= ({"task": rollout.tasks[first]} if rollout.tasks else {}) | shared
         for key, values in per_reward.items():
             group[key] = {name: each[real] for name, each in zip(names, values[index], strict=True)}

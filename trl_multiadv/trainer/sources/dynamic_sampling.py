@@ -1,26 +1,22 @@
 """DAPO's dynamic sampling (arXiv 2503.14476): replace groups that carry no signal with groups of new prompts."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 from itertools import compress, islice
-from typing import Any, cast
+from typing import cast
 
-import numpy as np
 import torch
 from accelerate.utils import gather_object
 from torch import Tensor
 from trl.trainer.utils import pad
 
-from ...estimators.stats import GROUP, Moments
 from ..attach.adapter import TRL
 from ..options.setup import Setup
 from ..rollout import Batch, Inputs, Rollout, joined, tensors, written
 from .generation import Generation
-from .shares import TaskRows, in_turn
-
-_ANY_TASK = ""
+from .rows import ANY_TASK, MoreRows, own_inputs
+from .shares import in_turn
 
 
 class DynamicSampling:
@@ -34,16 +30,7 @@ class DynamicSampling:
         self._reward, self._limit = setup.sampling_reward, setup.options.dynamic_sampling_rounds
         self._targets = [at for at, name in enumerate(setup.names) if name in (setup.options.reward_targets or ())]
         self._column = setup.options.task_column if setup.options.task_shares else None
-        self._task_rows: TaskRows | None = None
-        self._drawn = Counter[str]()
-
-    def state_dict(self) -> dict[str, Any]:
-        by_task = {task: count for task, count in self._drawn.items() if task != _ANY_TASK}
-        return {"drawn": self._drawn[_ANY_TASK]} | ({"drawn_by_task": by_task} if by_task else {})
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._drawn = Counter({_ANY_TASK: state.get("drawn", 0), **state.get("drawn_by_task", {})})
-        self._task_rows = None
+        self.more = MoreRows(trl, self._column)
 
     def rollouts(self, inputs: Inputs, weights: Tensor) -> tuple[Rollout, list[Rollout]]:
         trl = self._trl
@@ -55,13 +42,11 @@ class DynamicSampling:
         while True:
             rounds.append(self._generation.roll_out(inputs))
             signal = torch.cat([signal, self._has_signal(rounds[-1], weights)])
-            tasks += map(str, rounds[-1].tasks[:: trl.num_generations]) if self._column else [_ANY_TASK] * wanted
+            tasks += map(str, rounds[-1].tasks[:: trl.num_generations]) if self._column else [ANY_TASK] * wanted
             lacking = Counter(tasks[:wanted]) - Counter(compress(tasks, signal.tolist()))
             if not lacking or len(rounds) >= self._limit:
                 break
-            drawn = self._draw(list(islice(in_turn(lacking), wanted)), tried)
-            rows = [row for row in drawn for _ in range(trl.num_generations)]
-            inputs = [dict(row) for row in rows[trl.own_rows(total)]]
+            inputs = own_inputs(trl, self._draw(list(islice(in_turn(lacking), wanted)), tried))
 
         figures = {
             "dynamic_sampling/rounds": len(rounds),
@@ -80,8 +65,7 @@ class DynamicSampling:
         return replace(self._merge(rounds, chosen), figures=figures), rounds
 
     def _has_signal(self, rollout: Rollout, weights: Tensor) -> Tensor:
-        varies = Moments(rollout.grouped_returns.movedim(2, 0).double(), GROUP, ddof=1).varies.any(0)[:, 0]
-        counts = weights != 0
+        varies, counts = rollout.varies, weights != 0
         counts[self._targets] = True  # A target's weight is set after sampling, from all the rounds.
         in_any = (varies & counts).any(-1)
         if self._reward is None:
@@ -90,27 +74,18 @@ class DynamicSampling:
         exempt = rollout.grouped_rewards[..., self._reward].isnan().all(1) & bool(self._column)
         return torch.where(exempt, in_any, varies[:, self._reward])
 
-    def _draw(self, tasks: list[str], tried: set[str]) -> Inputs:
-        """The next prompts of a shuffled order of our own, which leaves the data loader's position alone."""
-        rows: Inputs = []
+    def _draw(self, tasks: list[str], tried: set[str]) -> list[int]:
+        rows: list[int] = []
         skips_left = len(tried) + len(tasks)  # A dataset with too few distinct prompts has to repeat them.
         while len(rows) < len(tasks):
-            row: dict[str, object] = self._trl.train_dataset[self._next(tasks[len(rows)])]
-            prompt = repr(row.get("prompt"))
+            row = self.more.next(tasks[len(rows)])
+            prompt = repr(self._trl.train_dataset[row].get("prompt"))
             if prompt in tried and skips_left:
                 skips_left -= 1
             else:
                 tried.add(prompt)
                 rows.append(row)
         return rows
-
-    def _next(self, task: str) -> int:
-        drawn, size = self._drawn[task], len(self._trl.train_dataset)
-        self._drawn[task] += 1
-        if self._column is None:
-            return int(_order(self._trl.args.seed, drawn // size, size)[drawn % size])
-        self._task_rows = self._task_rows or TaskRows(self._trl, self._column, stream=1)
-        return self._task_rows.row(task, drawn)
 
     def _merge(self, rounds: list[Rollout], chosen: Tensor) -> Rollout:
         """Deal the chosen rows of all rounds and ranks out to the ranks again."""
@@ -140,8 +115,3 @@ def _fill(places: Counter[str], tasks: list[str], signal: Tensor) -> list[int]:
         if places[tasks[group]] >= 0:
             groups.append(group)
     return groups
-
-
-@lru_cache(maxsize=1)
-def _order(seed: int, cycle: int, size: int) -> np.ndarray:
-    return np.random.default_rng([seed, cycle]).permutation(size)

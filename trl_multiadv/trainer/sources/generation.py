@@ -16,6 +16,7 @@ from ..options.context import Context
 from ..rollout import Inputs, Rollout
 from .reward_guard import guarded_rewards
 from .row_tools import RowTools
+from .rows import gather_indices, unnumbered
 from .tags import with_tags
 from .tasks import gather_tasks
 from .turns import count_turns, gather_turns
@@ -40,6 +41,7 @@ class Generation:
     def roll_out(self, inputs: Inputs) -> Rollout:
         trl = self._trl
         size = trl.num_generations if trl.training else trl.num_generations_eval
+        indices, inputs = gather_indices(inputs), unnumbered(inputs)
         self.row_tools.begin(inputs)
         batch, table = trl.generate_and_score(with_usable_images(trl, inputs, self._warn))
         rewards, lengths, self._rewards, self._lengths = self._rewards, self._lengths, None, None
@@ -50,7 +52,8 @@ class Generation:
         rows, tasks = trl.own_rows(len(rewards)), gather_tasks(inputs, self._task_column)
         text = list(table["prompt"]), list(table["completion"]), list(table["images"])
         columns = {name: list(values) for name, values in table["extra"].items()}
-        return Rollout(batch, rewards, lengths[:, 0], lengths[:, 1].bool(), size, rows, turns, tasks, *text, columns)
+        scores = rewards, lengths[:, 0], lengths[:, 1].bool()
+        return Rollout(batch, *scores, size, rows, turns, tasks, *text, columns, indices=indices)
 
     def check_prompts(self) -> str | None:
         trl, sets = self._trl, self._trl.eval_dataset
