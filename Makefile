@@ -48,7 +48,7 @@ test-slow: .venv/installed
 
 # Only the modules that are imported get compiled, and they must be kept.
 test-vllm: .venv/vllm/installed
-	PYTHONDONTWRITEBYTECODE= .venv/vllm/bin/pytest -m vllm tests/recipe/test_real_vllm.py
+	PYTHONDONTWRITEBYTECODE= .venv/vllm/bin/pytest -m vllm tests/recipe/test_real_vllm.py tests/asynchronous/test_real_vllm.py
 
 # The trainer's tests on the oldest TRL that we support.
 test-oldest-trl: .venv/installed

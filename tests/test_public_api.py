@@ -21,6 +21,8 @@ from trl_multiadv.recipe.keys import RecipeArguments
 
 SIGNATURES = {
     "MultiAdvTrainer": "(model, reward_funcs=None, args=None, train_dataset=None, *more, estimator=None, **kwargs)",
+    "async_loop": "(estimator='gdpo', estimator_kwargs=None, reward_weights=None, reward_targets=None, *, window=64, "
+    "log_rewards=True, log_reward_text=False)",
     "compute_advantages": "(rewards, estimator='gdpo', weights=None, **options)",
     "explain_advantages": "(rewards, estimator='gdpo', weights=None, **options)",
     "checklist": "(judge, *, requirements=None, checklist_column=None, partial_factor=0.5, model=None, "

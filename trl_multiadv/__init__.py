@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import rewards
+    from .asynchronous.factory import async_loop
     from .estimators import compute_advantages, explain_advantages
     from .trainer.config import MultiAdvConfig
     from .trainer.trainer import MultiAdvTrainer
 
 __version__ = "0.1.0"
-__all__ = ["MultiAdvConfig", "MultiAdvTrainer", "compute_advantages", "explain_advantages", "rewards"]
+__all__ = ["MultiAdvConfig", "MultiAdvTrainer", "async_loop", "compute_advantages", "explain_advantages", "rewards"]
 
 _HOMES = {
     "MultiAdvConfig": ".trainer.config",
     "MultiAdvTrainer": ".trainer.trainer",
+    "async_loop": ".asynchronous.factory",
     "compute_advantages": ".estimators",
     "explain_advantages": ".estimators",
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
@@ -37,6 +38,7 @@ class Memo:
         self.func = func
         self.is_async = is_async(func)
         self._latest: tuple[object, object, Any] | None = None
+        self._lock = threading.RLock()  # TRL's asynchronous trainer gives each reward a thread.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return memo_of, (self.func,)
@@ -54,11 +56,12 @@ class Memo:
         return latest[2]
 
     def call(self, kwargs: Mapping[str, Any]) -> Any:
-        return _copy(self._result(kwargs, lambda: _copy(self.func(**kwargs))))
+        with self._lock:
+            return _copy(self._result(kwargs, lambda: _copy(self.func(**kwargs))))
 
     async def call_async(self, kwargs: Mapping[str, Any]) -> Any:
         if not self.is_async:
-            return self.call(kwargs)
+            return await asyncio.to_thread(self.call, kwargs)
         try:
             # The task is kept, not its result: TRL starts all async rewards before any has finished.
             return _copy(await self._result(kwargs, lambda: asyncio.ensure_future(self._compute(kwargs))))

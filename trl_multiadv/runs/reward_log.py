@@ -27,19 +27,19 @@ def turn_sizes(group: dict[str, Any], name: str) -> list[float]:
     return [sum(map(abs, turns)) for turns in group["turns"]["contributions"][name]]
 
 
-def append_groups(folder: str | Path, groups: Iterable[dict[str, Any]]) -> None:
+def append_groups(folder: str | Path, groups: Iterable[dict[str, Any]], name: str = FILE_NAME) -> None:
     lines = (json.dumps(versioned(group), default=str) + "\n" for group in groups)
     Path(folder).mkdir(parents=True, exist_ok=True)
-    with (Path(folder) / FILE_NAME).open("ab") as file:
+    with (Path(folder) / name).open("ab") as file:
         file.write("".join(lines).encode())
 
 
-def rewind(folder: str | Path, step: int) -> Path | None:
+def rewind(folder: str | Path, step: int, name: str = FILE_NAME) -> Path | None:
     """Make the log end at `step`, where training is about to go on from.
 
     Later lines belong to a run that is being replaced. They move to a numbered file beside the log, which is returned.
     """
-    path = Path(folder) / FILE_NAME
+    path = Path(folder) / name
     if not path.is_file():
         return None
     with path.open("r+b") as file:
@@ -53,7 +53,7 @@ def rewind(folder: str | Path, step: int) -> Path | None:
         if not rest:
             return None
         number = 1
-        while (aside := path.with_name(f"{FILE_NAME}.replaced-{number}")).exists():
+        while (aside := path.with_name(f"{name}.replaced-{number}")).exists():
             number += 1
         aside.write_bytes(rest)
         os.truncate(path, end)

@@ -52,21 +52,22 @@ def check_before_loading(
 
 
 def check_setup(
-    args: GRPOConfig, names: Sequence[str], functions: Sequence[object] = (), keywords: Mapping[str, object] = {}
+    args: object, names: Sequence[str], functions: Sequence[object] = (), keywords: Mapping[str, object] = {}
 ) -> Setup:
+    """`args` is a config, or any object with some of `MultiAdvConfig`'s fields."""
     return _check_config(args, None, functions, None, keywords)(tuple(names))
 
 
-def own_options(args: GRPOConfig | None) -> OwnOptions:
+def own_options(args: object) -> OwnOptions:
     return OwnOptions.parse({name: _given(args, name) for name in OwnOptions.model_fields})
 
 
-def _given(args: GRPOConfig | None, name: str) -> object:
+def _given(args: object, name: str) -> object:
     return getattr(args, name, getattr(MultiAdvConfig, name))  # A plain GRPOConfig leaves ours at their defaults.
 
 
 def _check_config(
-    args: GRPOConfig | None,
+    args: object,
     choice: object,
     functions: Sequence[object],
     dataset: object,
@@ -83,7 +84,7 @@ def _check_config(
     per_turn = {at: name_of(each) for at, each in enumerate(functions) if callable(each) and is_per_turn(each)}
     refuse_clashes(uses := {**uses, **features.of_config(args, options, estimator, per_turn.values())})
     check_tasks(options.task_column, options.task_shares, dataset)
-    if args is not None:
+    if isinstance(args, GRPOConfig):
         _refuse_trl_aggregation(args)
         _check_values(args, options, estimator)
     gated = [at for at, each in enumerate(functions) if getattr(each, "gated", False)]

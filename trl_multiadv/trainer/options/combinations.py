@@ -52,6 +52,9 @@ class Feature(Enum):
     TOKEN_BUDGET = "`micro_batch_tokens`"
     TRL_PATH = "`use_fast_path=False`"
     ENTROPY_OPTION = "an entropy bonus or `top_entropy_quantile`"
+    ASYNC = "`async_loop`"
+    START = "a bound with `start`"
+    TASK_BOUND = "a bound for each task"
     # These belong to single rewards.
     TARGET = "a target"
     AT_MOST = "`at_most`"
@@ -144,6 +147,9 @@ CLASHES: list[tuple[Feature, list[Feature], str]] = [
     ),
     (F.TOKEN_BUDGET, [F.IMAGES, F.ROUTER_LOSS], "Only text is cut. With a router, set `router_aux_loss_coef=0`."),
     (F.TOKEN_BUDGET, [F.TRL_PATH], "TRL's own path cuts by rows."),
+    (F.ASYNC, [F.CRITIC, F.PER_TURN], "TRL's asynchronous trainer takes one advantage for a whole rollout."),
+    (F.ASYNC, [F.START], "The loop cannot score the starting model. Give a number."),
+    (F.ASYNC, [F.TASK_BOUND], "The loop knows no tasks. Bound a reward that is None on the other tasks."),
     (F.SCORING_ONLY, [F.SHARDING], "The command does not shard the model. Launch it without sharding."),
 ]
 

@@ -20,7 +20,7 @@ _LOSS_OPTIONS = (
 )
 
 
-def of_config(args: GRPOConfig | None, options: OwnOptions, estimator: Estimator, per_turn: Iterable[str]) -> Uses:
+def of_config(args: object, options: OwnOptions, estimator: Estimator, per_turn: Iterable[str]) -> Uses:
     def given(name: str) -> object:
         return getattr(args, name, getattr(GRPOConfig, name, None))
 

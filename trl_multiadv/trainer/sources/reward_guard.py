@@ -56,21 +56,30 @@ def guarded_rewards(trl: TRL, calculate: Callable[[], Tensor], rows: int, return
     finally:
         trl.reward_funcs = functions
 
+    raise_failure(failures, functions)
+    if getattr(rewards, "shape", None) != (shape := (rows * accelerator.num_processes, len(names))):
+        raise moved(f"_calculate_rewards did not return the rewards of all processes, shaped {list(shape)}")
+    check_finite(rewards, names, when)
+    return rewards
+
+
+def raise_failure(failures: list[tuple[str, Exception | None]], functions: Sequence[object]) -> None:
+    """Every rank must call this, and all raise if one has a failure."""
     if failures:  # A reward may hold a key as a keyword or an attribute, or read it from the environment.
         remember_secrets([getattr(each, "keywords", None) or getattr(each, "__dict__", None) for each in functions])
     if messages := gather_object([masked(message) for message, _ in failures[:1]]):
         message, cause = failures[0] if failures else (messages[0], None)
         shown = "".join(traceback.format_exception(cause))
         raise RewardError(masked(message)) from (cause if masked(shown) == shown else None)
-    if getattr(rewards, "shape", None) != (shape := (rows * accelerator.num_processes, len(names))):
-        raise moved(f"_calculate_rewards did not return the rewards of all processes, shaped {list(shape)}")
+
+
+def check_finite(rewards: Tensor, names: Sequence[str], when: str) -> None:
     if rewards.isinf().any():
         row, column = rewards.isinf().nonzero()[0].tolist()
         raise RewardError(
             f"Reward {names[column]!r} returned {rewards[row, column].item()} for completion {row} of {when}. "
             "Return a finite number (below 3e38), or None where it does not apply."
         )
-    return rewards
 
 
 class Guard:

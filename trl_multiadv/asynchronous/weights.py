@@ -1,0 +1,56 @@
+"""The controller, for groups that arrive one at a time and are trained on some steps later.
+
+Its batch is the groups that arrive between two sendings of weights.
+"""
+
+from collections import deque
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..estimators.inputs import as_weights
+from ..trainer.options.setup import Setup
+from ..weights.target_warnings import TargetWarnings
+from ..weights.targets import TargetWeights
+
+LARGEST_BATCH = 1024  # Groups. Of a larger batch, the latest serve.
+
+
+class StreamWeights:
+    def __init__(self, setup: Setup) -> None:
+        self._base = as_weights(setup.options.reward_weights, len(setup.names))
+        self._settled, self._trial = (TargetWeights(setup.targets, setup.names, setup.estimator) for _ in range(2))
+        self._warnings = TargetWarnings(setup.targets, setup.names)
+        self._recent: deque[Tensor] = deque(maxlen=LARGEST_BATCH if setup.targets else 0)
+        self._new = self._last_size = 0
+
+    def observe(self, rewards: Tensor) -> Tensor:
+        """The weights for this group: those that the controller would give if the latest groups were a whole batch."""
+        self._recent.append(rewards)
+        self._new += 1
+        if not self._recent:
+            return self._base
+        self._trial.load_state_dict(deepcopy(self._settled.state_dict()))
+        self._trial.observe([self._latest(max(self._new, self._last_size))])
+        return self._trial.weights(self._base, 0)
+
+    def end_batch(self) -> list[str]:
+        """Returns the warnings that are due."""
+        if not (self._recent and self._new):
+            return []
+        rounds, self._last_size, self._new = [self._latest(self._new)], self._new, 0
+        self._settled.observe(rounds)
+        return self._warnings.observe(rounds, self._settled.multipliers)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"targets": self._settled.state_dict(), "target_warnings": self._warnings.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._settled.load_state_dict(state.get("targets", {}))
+        self._warnings.load_state_dict(state.get("target_warnings", {}))
+
+    def _latest(self, groups: int) -> Tensor:
+        return torch.stack(list(self._recent)[-groups:])
