@@ -20,12 +20,21 @@ SERVER = "--host 127.0.0.1 --enforce-eager --max-model-len 64 --enable-lora --ma
 
 def test_a_target_steers_an_adapter_that_the_server_samples_from(tmp_path, monkeypatch):
     model, port = save_tiny_model(tmp_path / "model", head_dim=32, initializer_range=0.3), str(free_port())
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, "--port", port, *SERVER.split()]
+    command = [
+        sys.executable,
+        "-m",
+        "vllm.entrypoints.openai.api_server",
+        "--model",
+        model,
+        "--port",
+        port,
+        *SERVER.split(),
+    ]
     variables = os.environ | VARIABLES | {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
     server = subprocess.Popen(command, env=variables, start_new_session=True)
     try:
         options = {"max_steps": 30, "learning_rate": 5e-3, "max_staleness": 2, "token_budget": 256}
-        options |= {"max_concurrent_rollouts": 32, "vllm_server_timeout": 600}
+        options |= {"max_concurrent_rollouts": 32, "vllm_server_timeout": 400}
         trainer = make_trainer(monkeypatch, model, make_config(tmp_path / "run", f"http://127.0.0.1:{port}", **options))
         trainer.train()
     finally:
