@@ -57,7 +57,7 @@ def rollout_loop_class() -> Any:
         raise ImportError(
             f"async_loop needs TRL {FIRST_RELEASE} or later. TRL {trl.__version__} has no AsyncGRPOTrainer.loop_cls."
         )
-    loop, module = trl.AsyncGRPOTrainer.loop_cls, import_module(_MODULE)  # type: ignore[attr-defined]
+    loop, module = trl.AsyncGRPOTrainer.loop_cls, import_module(_MODULE)
     lacking = [name for name in _OVERRIDDEN if not hasattr(loop, name)]
     for ours, name in ((Group, "RolloutGroup"), (TrainingSequence, "TrainingSequence")):
         theirs = {field.name for field in fields(getattr(module, name))} if hasattr(module, name) else set()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..runs import reward_log
+from ..runs.files import LOOP_FILE, Json
 from ..runs.warning_log import WarningLog
 from ..trainer.attach.adapter import redacted
 from ..trainer.options.setup import Setup
@@ -18,8 +19,6 @@ from ..trainer.stages import Assignment
 from .adapter import Group, Loop, log_ratio
 from .weights import StreamWeights
 
-STATE_FILE = "multiadv_async_state.jsonl"
-
 
 class LoopRecord:
     def __init__(self, loop: Loop, setup: Setup, weights: StreamWeights, folder: Path) -> None:
@@ -28,16 +27,16 @@ class LoopRecord:
         self._version, self._groups = loop.model_version, 0
 
         # A run begins by sending its weights once more, so the checkpoint's version is the one before.
-        resumed, saved = self._version - 1, {}
-        for line in reward_log.read_groups(folder / STATE_FILE) if (folder / STATE_FILE).is_file() else ():
+        resumed, saved = self._version - 1, Json()
+        for line in reward_log.read_groups(folder / LOOP_FILE) if (folder / LOOP_FILE).is_file() else ():
             saved = line if line["version"] <= resumed else saved
         self._step = saved.get("step", 0) + self._steps(max(resumed - saved.get("version", 1), 0))
         self._batch = saved.get("batch", 1)
         weights.load_state_dict(saved)
         self._warnings.load_state_dict(saved)
         if resumed > 0 and not saved and setup.targets:
-            self._warnings.warn(f"{folder} has no {STATE_FILE} for this checkpoint, so targets' weights start afresh.")
-        reward_log.rewind(folder, self._step, STATE_FILE)
+            self._warnings.warn(f"{folder} has no {LOOP_FILE} for this checkpoint, so targets' weights start afresh.")
+        reward_log.rewind(folder, self._step, LOOP_FILE)
         if setup.options.log_rewards and (aside := reward_log.rewind(folder, self._step)) and not self._step:
             self._warnings.warn(f"The reward log of an earlier run in this folder was moved to {aside}.")
         self._save()
@@ -90,4 +89,4 @@ class LoopRecord:
     def _save(self) -> None:
         line = {"version": self._version, "step": self._step, "batch": self._batch}
         line |= self._weights.state_dict() | self._warnings.state_dict()
-        reward_log.append_groups(self._folder, [line], STATE_FILE)
+        reward_log.append_groups(self._folder, [line], LOOP_FILE)

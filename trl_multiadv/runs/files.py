@@ -14,6 +14,7 @@ COMPARISON_FILE = "comparison.json"
 FRONTIER_FILE = "frontier.json"
 WARNINGS_FILE = "warnings.json"
 BASE_FILE = "multiadv_base_config.json"
+LOOP_FILE = "multiadv_async_state.jsonl"
 REPORT_FILE = "report.html"
 TRAINER_STATE_FILE = "trainer_state.json"
 

@@ -49,7 +49,8 @@ class MoreRows:
 
     def __init__(self, trl: TRL, column: str | None) -> None:
         self._trl, self._column = trl, column
-        self.load_state_dict({})
+        self._drawn = Counter[str]()
+        self._task_rows: TaskRows | None = None
 
     def next(self, task: str) -> int:
         drawn, size = self._drawn[task], len(self._trl.train_dataset)
@@ -65,7 +66,7 @@ class MoreRows:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._drawn = Counter({ANY_TASK: state.get("drawn", 0), **state.get("drawn_by_task", {})})
-        self._task_rows: TaskRows | None = None
+        self._task_rows = None
 
 
 @lru_cache(maxsize=1)
