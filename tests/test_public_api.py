@@ -70,7 +70,6 @@ KEYS = {
     "dynamic_sampling": False,
     "dynamic_sampling_reward": None,
     "dynamic_sampling_rounds": 10,
-    "prompt_selection": None,
     "reward_schedules": None,
     "reward_noise": None,
     "task_column": None,

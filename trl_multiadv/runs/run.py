@@ -19,7 +19,6 @@ from .files import (
 )
 from .training_log import Curve, TrainingLog, read_training_log
 
-_CHOSEN = ("dynamic_sampling/rounds", "prompt_selection/frac_groups_with_signal")
 _METRICS = {"mean": "rewards/{}/mean", "weight": "rewards/{}/weight", "size": "rewards/{}/share"}
 _METRICS |= {"length": "completions/mean_length", "varies": "rewards/{}/constant"}
 
@@ -80,8 +79,8 @@ class Run:
 
     def curve(self, curve: Curve) -> np.ndarray:
         """Three rows: steps, sums and counts. The reward log has every step; the Trainer's figures serve without it."""
-        # The means of groups that were chosen are not the model's.
-        sampled = any(key in each for each in self.history for key in _CHOSEN)
+        # Dynamic sampling logs only the groups that it keeps, and their means are not the model's.
+        sampled = any("dynamic_sampling/rounds" in each for each in self.history)
         filtered = sampled and curve.figure in ("mean", "length")
         return np.hstack(self.log.parts[curve]) if curve in self.log.parts and not filtered else self.logged(curve)
 

@@ -74,9 +74,6 @@ class MultiAdvConfig(BaseConfig):
     dynamic_sampling_rounds: int = field(
         default=10, metadata={"help": "The most batches that dynamic sampling generates to fill one."}
     )
-    prompt_selection: str | None = field(
-        default=None, metadata={"help": "Draw more often the prompts in whose groups this reward has varied."}
-    )
     reward_schedules: dict | str | None = field(
         default=None,
         metadata={"help": "By reward name, a constant, linear, stepwise or curriculum factor on its weight."},

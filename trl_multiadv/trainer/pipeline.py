@@ -25,7 +25,6 @@ from .rollout import Batch, Inputs, as_compared, trim_advantages
 from .sources.dynamic_sampling import DynamicSampling
 from .sources.evaluation import Evaluation
 from .sources.generation import Generation
-from .sources.prompt_selection import PromptSelection
 from .sources.recorded.source import RecordedRollouts
 from .speed.fast_path import FastPath
 from .speed.token_budget import TokenBudget
@@ -47,8 +46,6 @@ class Pipeline:
         self.schedules: WeightPolicy = schedules
         self.credit: Credit = TurnCredit(setup) if setup.per_turn else EstimatorCredit(setup)
         self.learning: dict[str, Stateful] = {}  # Their state holds tensors, so each has a file in a checkpoint.
-        if setup.options.prompt_selection:
-            self.source = self.learning["selection"] = PromptSelection(trl, setup, self.generation, self.record.warn)
         if setup.estimator.method.needs_critic:
             self.credit = credit = CriticCredit(trl, fast, setup)
             self.learning["critic"] = credit.critic

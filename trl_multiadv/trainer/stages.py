@@ -11,7 +11,7 @@ from .rollout import Batch, Inputs, Rollout
 
 class RolloutSource(Protocol):
     def rollouts(self, inputs: Inputs, weights: Tensor) -> tuple[Rollout, list[Rollout]]:
-        """The rollout to train on, and those that show how the policy does on the whole data set."""
+        """The rollout to train on, and all that the policy sampled to get it."""
 
 
 class WeightPolicy(Protocol):

@@ -97,11 +97,6 @@ def _check_config(
 def _check_values(args: GRPOConfig, options: OwnOptions, estimator: Estimator) -> None:
     if options.dynamic_sampling_reward is not None and not options.dynamic_sampling:
         raise ValueError("`dynamic_sampling_reward` has no effect without dynamic_sampling=True.")
-    if options.prompt_selection and args.generation_batch_size == args.num_generations:
-        raise ValueError(
-            "`prompt_selection` leaves one prompt of each batch to chance, and this batch has only one. "
-            "Raise per_device_train_batch_size or gradient_accumulation_steps."
-        )
     if options.ensure_targets_steps is not None and not options.ensure_targets:
         raise ValueError("`ensure_targets_steps` has no effect without ensure_targets=True.")
     if options.recorded_rollouts and not args.beta > 0:
@@ -164,8 +159,6 @@ def _check_names(
         return parsed
 
     estimator.check_reward_count(len(names))
-    if options.prompt_selection:
-        column("prompt_selection", options.prompt_selection)
     schedules = by_column("reward_schedules", options.reward_schedules, partial(parse_schedule, names=names))
     noise = by_column("reward_noise", options.reward_noise, lambda spec, _: Noise.parse(spec))
     stated = by_column("reward_targets", options.reward_targets, lambda spec, _: Need.by_task(spec))

@@ -23,7 +23,6 @@ class Feature(Enum):
     GROUP_BASELINE = "an estimator with a group's baseline"
     GROUP_OF_ONE = "`num_generations=1`"
     DYNAMIC_SAMPLING = "`dynamic_sampling`"
-    SELECTION = "`prompt_selection`"
     TASKS = "`task_column`"
     SHARES = "`task_shares`"
     DROPPED_COLUMNS = "`remove_unused_columns`"
@@ -75,11 +74,7 @@ _SUM = "Have {reward} return each completion's sum."
 CLASHES: list[tuple[Feature, list[Feature], str]] = [
     (F.RECORDED, [F.TARGET, F.CURRICULUM], "{1} steers by the model's own samples. Use weights, or a linear schedule."),
     (F.RECORDED, [F.ENSURE, F.VALIDATION, F.KL_BUDGET], "{1} judges the model by its own samples."),
-    (
-        F.RECORDED,
-        [F.DYNAMIC_SAMPLING, F.SELECTION, F.SHARES, F.VLLM, F.AGENT, F.ROLLOUT_FUNC],
-        "Nothing is generated for training.",
-    ),
+    (F.RECORDED, [F.DYNAMIC_SAMPLING, F.SHARES, F.VLLM, F.AGENT, F.ROLLOUT_FUNC], "Nothing is generated for training."),
     (F.RECORDED, [F.LOSS_TYPE, F.LOSS_OPTION], "A dump has a loss of its own, so {1} would have no effect."),
     (
         F.RECORDED,
@@ -107,7 +102,7 @@ CLASHES: list[tuple[Feature, list[Feature], str]] = [
         [F.OWN_LOSS, F.GROUP_BASELINE],
         "{1} compares the completions of one prompt. Raise `num_generations`, or use `gae` or `reinforce_plus_plus`.",
     ),
-    (F.GROUP_OF_ONE, [F.DYNAMIC_SAMPLING, F.SELECTION], "{1} compares the completions of one prompt."),
+    (F.GROUP_OF_ONE, [F.DYNAMIC_SAMPLING], "dynamic_sampling compares the completions of one prompt."),
     (F.SEQUENCE_RATIO, [F.CRITIC], "Each token has its own advantage, which one ratio would average away."),
     (F.SEQUENCE_RATIO, [F.PER_TURN], "One ratio for all tokens would average the turns' advantages away. " + _SUM),
     (F.CRITIC, [F.IMAGES], "The critic reads only text."),
@@ -129,10 +124,8 @@ CLASHES: list[tuple[Feature, list[Feature], str]] = [
     (F.ENSURE, [F.BEST_CHECKPOINT], "Both choose the model that is handed over."),
     (F.KL_BUDGET, [F.MOVING_REFERENCE], "The KL is measured from the starting model, which {1} would replace."),
     (F.MAXRL, [F.AT_MOST], "The bound gives {reward} a negative weight, and no total may be negative. Use `gdpo`."),
-    (F.STREAM, [F.DYNAMIC_SAMPLING, F.SELECTION, F.SHARES], "{1} draws prompts by index."),
+    (F.STREAM, [F.DYNAMIC_SAMPLING, F.SHARES], "{1} draws prompts by index."),
     (F.DYNAMIC_SAMPLING, [F.IMAGES], "Batches with images cannot be merged."),
-    (F.SELECTION, [F.DYNAMIC_SAMPLING], "Both choose the prompts."),
-    (F.SELECTION, [F.DROPPED_COLUMNS], "{1} would remove each row's index."),
     (F.TASKS, [F.DROPPED_COLUMNS], "{1} would remove the column."),
     (F.AGENT, [F.PLAIN_PROMPTS], "Tools work through the chat template. Remove prompt_format: plain."),
     (F.STOP_STRINGS, [F.MASK_TRUNCATED, F.AGENT], "TRL takes a turn without an end token for one that was cut off."),

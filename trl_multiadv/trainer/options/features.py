@@ -42,7 +42,6 @@ def of_config(args: object, options: OwnOptions, estimator: Estimator, per_turn:
         F.GROUP_BASELINE: estimator.built_in and not method.groupless and name,
         F.GROUP_OF_ONE: given("num_generations") == 1,
         F.DYNAMIC_SAMPLING: options.dynamic_sampling,
-        F.SELECTION: bool(options.prompt_selection),
         F.ENSURE: options.ensure_targets,
         F.KL_BUDGET: options.kl_at_most is not None,
         F.VALIDATION: options.validation_size is not None,

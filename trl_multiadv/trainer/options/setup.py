@@ -28,7 +28,6 @@ class OwnOptions(Options):
     dynamic_sampling: bool
     dynamic_sampling_reward: str | None
     dynamic_sampling_rounds: Count
-    prompt_selection: Text | None
     reward_schedules: dict[str, object] | None
     reward_noise: dict[str, object] | None
     task_column: Text | None

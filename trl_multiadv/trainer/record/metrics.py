@@ -35,7 +35,7 @@ class MetricWindow:
         by_turn: ByTurn | None,
         real: Tensor,
     ) -> None:
-        """`sampled` stands for the whole data set; `explanation` covers the groups that it is trained on."""
+        """`sampled` is all that the policy generated; `explanation` covers the groups that it is trained on."""
         for rollout in sampled:
             rewards, self._group_size = rollout.rewards.double(), rollout.group_size
             totals = (rewards * weights).nansum(-1).masked_fill(rewards.isnan().all(-1), torch.nan)

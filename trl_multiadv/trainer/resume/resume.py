@@ -108,10 +108,7 @@ class Resume:
             return
 
         saved, current = (
-            {
-                **dict.fromkeys(["reward_targets", "recorded", "prompt_selection"]),
-                **without_credentials(state["settings"]),
-            },
+            {"reward_targets": None, "recorded": None, **without_credentials(state["settings"])},
             self._settings(),
         )
         if changes := [f"{key} {saved[key]} is now {current[key]}" for key in saved if saved[key] != current[key]]:
@@ -142,7 +139,6 @@ class Resume:
             "reward_targets": options.reward_targets,
             "kl_at_most": options.kl_at_most,
             "dynamic_sampling": options.dynamic_sampling,
-            "prompt_selection": options.prompt_selection,
             "recorded": options.recorded_rollouts and {"rollouts": options.recorded_rollouts, "beta": args.beta},
             "loss": {"loss_type": args.loss_type, "kl": args.beta != 0},
             "batching": {

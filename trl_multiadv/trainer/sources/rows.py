@@ -1,4 +1,4 @@
-"""Which row of the training data a prompt is, and further rows for the sources that choose their own."""
+"""Which row of the training data a prompt is, and further rows for dynamic sampling."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
