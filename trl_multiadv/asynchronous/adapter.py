@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 import numpy as np
 import trl
-from transformers import PreTrainedTokenizerBase
 
 from ..rewards.text import Turns
+from ..trainer.attach.libraries import Tokenizer
 
 FIRST_RELEASE = "1.20.0"
 _MODULE = "trl.trainer.async_grpo_trainer"
@@ -37,7 +37,7 @@ class Group(Protocol):
 
 class Loop(Protocol):
     config: Config
-    tokenizer: PreTrainedTokenizerBase
+    tokenizer: Tokenizer
     eos_token_ids: list[int]
     model_version: int  # 1 at the start, and one more for each time that weights are sent.
     reward_funcs: list[Callable[..., Any]]

@@ -15,9 +15,10 @@ from typing_extensions import override
 from ..estimators.registry import EstimatorChoice
 from ..fast.logprobs import LogProbs
 from ..runs.checkpoints import SNAPSHOTS
-from .attach.adapter import TRL, Tokenized, Tokenizer, check_overrides
+from .attach.adapter import TRL, Tokenized, check_overrides
 from .attach.adapter_files import save_beside_adapter
 from .attach.environments import own_weights_aside, weigh_own_rewards
+from .attach.libraries import Tokenizer
 from .attach.media import readable_result
 from .attach.precision import model_preserved, restore_qlora_adapters, trained_weights
 from .attach.safe_config import made_safe

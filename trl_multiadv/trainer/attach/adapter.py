@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from statistics import fmean
-from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, cast
+from typing import Any, Generic, Literal, TypedDict, TypeVar, cast
 
 import torch
 import trl
@@ -18,6 +18,7 @@ from trl.trainer import utils
 from ...fast.logprobs import Plain
 from ..config import BaseConfig
 from ..rollout import Batch, Inputs
+from .libraries import Config, Tokenizer
 
 T = TypeVar("T")
 # Each prompt's ids, each prompt's images, and a processor's other outputs.
@@ -39,6 +40,10 @@ def check_overrides(subclass: type) -> None:
 
 def dataset_of(prompts: Sequence[object]) -> Dataset:
     return Dataset.from_dict({"prompt": prompts})
+
+
+def dataset_from_rows(rows: list[dict[str, object]]) -> Dataset:
+    return Dataset.from_list(rows)
 
 
 def dataset_columns(dataset: object) -> Sequence[str]:
@@ -65,17 +70,6 @@ class Table(TypedDict):
     advantages: deque[object]
     rewards: dict[str, deque[object]]
     extra: dict[str, deque[object]]
-
-
-class Tokenizer(Protocol):
-    pad_token_id: int
-    bos_token_id: int | None
-    unk_token_id: int | None
-    chat_template: object
-
-    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]: ...
-
-    def decode(self, token_ids: list[int], skip_special_tokens: bool = False) -> str: ...
 
 
 class _Field(Generic[T]):
@@ -121,7 +115,7 @@ class TRL:
     eval_dataset = _Field[Dataset | dict[str, Dataset]]()
     chat_template = _Field[str | None]()
     template_kwargs = _Field[dict[str, object]]("chat_template_kwargs")
-    processor = _Field[Any]("processing_class")
+    processor = _Field[Tokenizer]("processing_class")
     reads_images = _Field[bool]("_is_vlm")
 
     reward_funcs = _Field[list[Callable[..., object]]]()
@@ -190,6 +184,14 @@ class TRL:
     def own_chat_template(self) -> object:
         """The model's own, in place of which TRL may train with `chat_template`."""
         return self.processor.chat_template
+
+    @property
+    def model_config(self) -> Config:
+        return cast(Config, self.model.config)
+
+    @property
+    def uses_deepspeed(self) -> bool:
+        return bool(self.accelerator.state.deepspeed_plugin)
 
     @property
     def zero_stage(self) -> int:

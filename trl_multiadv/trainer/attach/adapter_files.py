@@ -4,17 +4,19 @@ from pathlib import Path
 
 from peft import PeftModel
 
+from ...fast.support import transformer_of
 from ...runs.files import BASE_FILE, write_record
 from .adapter import TRL
+from .libraries import Transformer
 
 
 def save_beside_adapter(trl: TRL, folder: str | None) -> None:
     model, place = trl.unwrap(trl.model), Path(folder or trl.args.output_dir)
     if not (isinstance(model, PeftModel) and trl.args.should_save):
         return
-    base = model.get_base_model()
+    base: Transformer = transformer_of(model)
     base.generation_config.to_json_file(place / "generation_config.json")
-    quantization = base.config.to_dict().get("quantization_config") or {}
+    quantization: dict[str, object] = base.config.to_dict().get("quantization_config") or {}
     loaded = {
         "dtype": str(base.config.dtype or base.dtype).removeprefix("torch."),
         "revision": (trl.args.model_init_kwargs or {}).get("revision"),

@@ -11,7 +11,8 @@ KEY = "continue_final_message"
 
 
 def begins_reply(prompt: object) -> bool:
-    return isinstance(prompt, list) and bool(prompt) and prompt[-1].get("role") == "assistant"
+    last: Mapping[str, object] = prompt[-1] if isinstance(prompt, list) and prompt else {}
+    return last.get("role") == "assistant"
 
 
 def template_options(given: object, prompt: object) -> dict[str, object]:

@@ -11,6 +11,7 @@ from transformers import GenerationConfig, StoppingCriteriaList, StopStringCrite
 
 from ...fast.linears import replaced
 from .adapter import TRL
+from .libraries import Config
 
 KEY = "stop_strings"
 
@@ -59,7 +60,7 @@ def _generate(
     def in_completion(ids: Tensor, scores: object, **_: object) -> Tensor:
         return matches(ids[:, input_ids.size(1) :], scores)  # A match may not begin in the prompt.
 
-    config = copy(generation_config)
+    config: Config = copy(generation_config)
     config.stop_strings = None
     criteria = StoppingCriteriaList([in_completion])
     return generate(input_ids=input_ids, generation_config=config, stopping_criteria=criteria, **inputs)

@@ -12,6 +12,8 @@ from ...data.held_out import hold_out, without_copies
 from ...data.table import Table
 from ...runs.completions import Scored
 from ...targets import KL
+from ..attach.adapter import dataset_from_rows
+from ..attach.libraries import is_dataset
 from ..options.setup import OwnOptions, Setup
 from ..sources.tasks import rows_by_task, task_name
 
@@ -27,7 +29,7 @@ def keep_apart(train: object, given: object, options: OwnOptions, whole_rows: bo
         raise ValueError("ensure_targets judges models on eval_dataset, so that must be one Dataset.")
     if given is not None or (size is None and not options.ensure_targets):
         return train, given
-    if not isinstance(train, Dataset):
+    if not is_dataset(train):
         raise ValueError("Validation prompts can be kept apart only from a Dataset. Give eval_dataset.")
     size = size or max(min(SIZE, len(train) // 4), 2)
     tasks: Mapping[str | None, Iterable[int]] = {None: range(len(train))}
@@ -48,17 +50,17 @@ def keep_apart(train: object, given: object, options: OwnOptions, whole_rows: bo
     return train.select(sorted(set(range(len(train))) - apart)), train.select(chosen)
 
 
-def sample_of(train: Dataset) -> Dataset:
+def sample_of(train: Iterable[dict[str, object]]) -> Dataset:
     """Training rows on which to measure `start`, where no prompts are kept apart."""
-    if not isinstance(train, Dataset):
-        return Dataset.from_list(list(islice(train, SIZE)))
-    return train.select(np.random.default_rng(0).permutation(len(train))[:SIZE])
+    if not is_dataset(train):
+        return dataset_from_rows(list(islice(train, SIZE)))
+    return train.select(np.random.default_rng(0).permutation(len(train))[:SIZE].tolist())
 
 
 def values_of(scored: Scored, rows: Dataset, setup: Setup) -> dict[str, np.ndarray]:
     """[prompts, generations] for each reward, each task's part of one, and the KL if it was measured."""
     column, shape = setup.options.task_column, scored.rewards.shape[:2]
     tasks = [task_name(cell) for cell in rows[column][:] for _ in range(shape[1])] if setup.parts and column else []
-    table: torch.Tensor = setup.with_columns(scored.rewards.flatten(0, 1), tasks).unflatten(0, shape).double()
+    table: torch.Tensor = setup.with_columns(scored.rewards.flatten(0, 1), tasks).double().unflatten(0, shape)
     values = dict(zip(setup.names, table.movedim(2, 0).numpy(), strict=True))
     return values if scored.kl is None else values | {KL: scored.kl.numpy()}

@@ -1,20 +1,18 @@
 """Check that prompts, and their completions, fit in the model's context."""
 
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
-from datasets import Dataset
-from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 from trl import GRPOConfig
 
 from ...credentials import masked
 from ...data.tools import TOOLS_COLUMN, tools_of
+from ..attach.libraries import Config, Rows, Tokenizer, is_dataset
 from ..attach.prefill import template_options
 
 
 class Context:
-    def __init__(self, config: PreTrainedConfig, args: GRPOConfig) -> None:
+    def __init__(self, config: Config, args: GRPOConfig) -> None:
         text, self._args = config.get_text_config(), args
         rotary, limit = getattr(text, "rope_parameters", None) or {}, getattr(text, "max_position_embeddings", None)
         if limit and rotary.get("factor"):  # Scaling stretches the context, whether or not the config's length says so.
@@ -31,7 +29,8 @@ class Context:
         wanted, room = self._args.max_completion_length or 0, self._limit - tokens
         if room >= max(wanted, 1):
             return None
-        asked = prompt[-1].get("content") if isinstance(prompt, list) else prompt
+        last: Mapping[str, object] = prompt[-1] if isinstance(prompt, list) else {"content": prompt}
+        asked = last.get("content")
         facts = f"{where} ({reprlib.repr(masked(str(asked)))}) has {tokens} tokens, and {self._name} is {self._limit}"
         if room < 1:
             raise ValueError(f"{facts}. Shorten the prompt or remove its row.")
@@ -41,23 +40,23 @@ class Context:
         return message
 
     def check_data(
-        self, datasets: Mapping[str, object], tokenizer: PreTrainedTokenizerBase, tools: Sequence[object] = ()
+        self, datasets: Mapping[str, object], tokenizer: Tokenizer, tools: Sequence[object] = ()
     ) -> str | None:
         """`check` for the longest prompt. A stream, or rows that are made on the fly, cannot be read ahead."""
         found = [
             (tokens, prompt, f"Prompt {index + 1} of the {name} data")
             for name, rows in datasets.items()
-            if isinstance(rows, Dataset) and "prompt" in rows.column_names and rows.format["type"] is None
+            if is_dataset(rows) and "prompt" in rows.column_names and rows.format["type"] is None
             for tokens, index, prompt in self._long_prompts(rows, tokenizer, tools)
         ]
         return self.check(*max(found, key=lambda each: each[0])) if found else None
 
     def _long_prompts(
-        self, rows: Dataset, tokenizer: PreTrainedTokenizerBase, tools: Sequence[object]
+        self, rows: Rows, tokenizer: Tokenizer, tools: Sequence[object]
     ) -> Iterator[tuple[int, int, object]]:
         """A token has at least a byte, so a row with few bytes need not be tokenized. The first sizes the template."""
         room, frame, longest = self._limit - (self._args.max_completion_length or 1), None, 0
-        read: Iterable[dict[str, Any]] = rows.select_columns(list({"prompt", TOOLS_COLUMN} & set(rows.column_names)))
+        read = rows.select_columns(list({"prompt", TOOLS_COLUMN} & set(rows.column_names)))
         for index, row in enumerate(read):
             if frame is not None and frame + len(repr(row).encode()) <= max(room, longest):
                 continue

@@ -4,6 +4,9 @@ from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import nn
 
+from ...fast.support import transformer_of
+from ..attach.libraries import Transformer
+
 
 def check_trainable(model: nn.Module) -> None:
     if not any(parameter.requires_grad for parameter in model.parameters()):
@@ -14,11 +17,11 @@ def check_trainable(model: nn.Module) -> None:
 
 
 def tied_embeddings_warning(model: nn.Module) -> str | None:
-    if not isinstance(model, PeftModel) or not getattr(model.config, "tie_word_embeddings", False):
+    if not isinstance(model, PeftModel):
         return None
-    if not any(
-        isinstance(each, BaseTunerLayer) for each in (model.get_input_embeddings(), model.get_output_embeddings())
-    ):
+    base: Transformer = transformer_of(model)
+    adapted = (isinstance(each, BaseTunerLayer) for each in (base.get_input_embeddings(), base.get_output_embeddings()))
+    if not getattr(base.config, "tie_word_embeddings", False) or not any(adapted):
         return None
     return (
         "The adapter changes tied embeddings, so PEFT's merge_and_unload would give another model than the one "

@@ -9,6 +9,7 @@ from ...fast.support import transformer_of
 from ...printable import printable
 from ...runs.ensured import describe
 from ..attach.adapter import TRL
+from ..attach.libraries import Transformer
 from ..objectives import OBJECTIVES
 from ..options.setup import Setup
 from .quick_start import quick_start
@@ -27,7 +28,8 @@ class ModelCard:
         if self._trl.accelerator.is_main_process:
             path = Path(self._trl.args.output_dir) / "README.md"
             head, heading, tail = path.read_text(encoding="utf-8").partition(_NEXT_HEADING)
-            base = Path(transformer_of(self._trl.unwrap(self._trl.model)).name_or_path).name
+            model: Transformer = transformer_of(self._trl.unwrap(self._trl.model))
+            base = Path(model.name_or_path).name
             head = head.replace(_LOCAL_BASE, _plain(base) or "a local model")
             head = _EXAMPLE.sub(lambda _: quick_start(self._trl, self.results.get("settings", {})), head, count=1)
             section = self._section() + (f"\n\n{_plain(describe(ensured))}" if ensured else "")

@@ -8,7 +8,7 @@ from datasets import Dataset
 
 from ...credentials import without_credentials
 from ...fast.support import transformer_of
-from ..attach.adapter import TRL
+from ..attach.adapter import TRL, dataset_columns
 from ..attach.prefill import template_options
 from ..attach.stop_strings import stop_strings_of
 
@@ -20,9 +20,9 @@ def quick_start(trl: TRL, settings: Mapping[str, Any]) -> str:
     """`settings` are a recipe's, if there is one. Of a mixture, the example shows the first task."""
     first_task: Mapping[str, Any] = next(iter((settings.get("mixture") or {}).values()), {})
     question = {**settings, **first_task}.get("prompt_template") or _QUESTION
-    rows = trl.train_dataset
-    known = isinstance(rows, Dataset) and "prompt" in rows.column_names
-    prompts = [rows[index].get("prompt") for index in range(min(len(rows), _ROWS))] if known else []
+    rows, prompts = trl.train_dataset, []
+    if isinstance(rows, Dataset) and "prompt" in dataset_columns(rows):
+        prompts = [rows[index]["prompt"] for index in range(min(len(rows), _ROWS))]
     if not trl.tokenizer.chat_template or (prompts and prompts[0] and isinstance(prompts[0], str)):
         system = {**settings, **first_task}.get("system_prompt")
         prompt: object = f"{system}\n\n{question}" if system else question

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from peft import PeftConfig
 from torch.optim.lr_scheduler import LambdaLR
 from trl import GRPOConfig
 
 from ...credentials import without_credentials
 from ...runs import checkpoints
 from ..attach.adapter import TRL
+from ..attach.libraries import Config
 from ..attach.saved_adapter import CONFIG_FILE
 
 # An adapter's settings as a recipe names them, and as PEFT does. PEFT rewrites the layers' when the model loads.
@@ -30,18 +30,19 @@ def training_settings(args: GRPOConfig) -> dict[str, object]:
     """The settings that the Trainer's own files in a checkpoint depend on, as they read back from JSON."""
     settings = {name: getattr(args, name) for name in (*_STATE, *_RATES, *_SCHEDULE, "entropy_coef", "seed")}
     settings = json.loads(json.dumps(without_credentials(settings), default=repr))
-    return settings | {"optim": settings["optim"].removesuffix("_fused")}  # Only the kernel differs.
+    return settings | {"optim": str(settings["optim"]).removesuffix("_fused")}  # Only the kernel differs.
 
 
 def check_changes(
-    checkpoint: Path, args: GRPOConfig, adapter: PeftConfig | None, of_recipe: Mapping[str, str] | None = None
+    checkpoint: Path, args: GRPOConfig, adapter: Config | None, of_recipe: Mapping[str, str] | None = None
 ) -> None:
     """Refuse the changes that cannot be applied.
 
     Before the model loads, `of_recipe` describes the keys that differ from the run's. It serves where the checkpoint
     cannot tell.
     """
-    saved = (checkpoints.read_state(checkpoint) or {}).get("settings", {}) | _saved_model(checkpoint)
+    saved: dict[str, object] = (checkpoints.read_state(checkpoint) or {}).get("settings", {})
+    saved |= _saved_model(checkpoint)
     now = training_settings(args) | _of_adapter(adapter.to_dict() if adapter else None)
     known = [key for key in now if key in saved and (of_recipe is None or key not in _LAYERS)]
     changed = {key: text for key, text in (of_recipe or {}).items() if key not in known}
@@ -63,7 +64,7 @@ def check_changes(
 @contextmanager
 def current_settings_kept(trl: TRL) -> Iterator[None]:
     """Within this the Trainer loads its optimizer and schedule. Their progress stays, under today's settings."""
-    schedule = getattr(trl.lr_scheduler, "scheduler", trl.lr_scheduler)
+    schedule: LambdaLR = getattr(trl.lr_scheduler, "scheduler", trl.lr_scheduler)
     plain = isinstance(schedule, LambdaLR) and not trl.args.deepspeed_plugin
     names = ("initial_lr", "weight_decay", "betas", "eps")
     fresh = trl.optimizer.param_groups if plain else []

@@ -99,7 +99,8 @@ class Resume:
         for name, part in self._learning.items():
             part.load_state_dict(checkpoints.read_tensors(checkpoint, name) if checkpoint else {})
         trl.micro_steps, trl.micro_batches = 0, None
-        self.reseeded = state.get("settings", {}).get("seed", trl.args.seed) != trl.args.seed
+        earlier: dict[str, object] = state.get("settings", {})
+        self.reseeded = earlier.get("seed", trl.args.seed) != trl.args.seed
         self._record.rewind(self.steps_done, state.get("batches", 0))
         if checkpoint is None:
             return

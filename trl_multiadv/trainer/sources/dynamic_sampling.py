@@ -79,7 +79,8 @@ class DynamicSampling:
         skips_left = len(tried) + len(tasks)  # A dataset with too few distinct prompts has to repeat them.
         while len(rows) < len(tasks):
             row = self.more.next(tasks[len(rows)])
-            prompt = repr(self._trl.train_dataset[row].get("prompt"))
+            cells: dict[str, object] = self._trl.train_dataset[row]
+            prompt = repr(cells.get("prompt"))
             if prompt in tried and skips_left:
                 skips_left -= 1
             else:

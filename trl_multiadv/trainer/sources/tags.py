@@ -1,11 +1,12 @@
 """Give built-in rewards what TRL's decoding leaves out: special tokens, the template's `<think>`, and the parser."""
 
+import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
+from typing import Protocol
 
-from transformers import PreTrainedTokenizerBase
 from transformers.utils.chat_parsing.response_templates import load_response_template
 from trl.chat_template_utils import add_response_schema, gptoss_template
 
@@ -13,10 +14,15 @@ from ...data.tools import Tools
 from ...rewards.reply import Reply, ResponseTemplate
 from ...rewards.text import Decoded, Turns, content_of, is_thinking, messages_of, opened, opening_of
 from ..attach.adapter import TRL
+from ..attach.libraries import Tokenizer
 
 _PROMPT_END = 32  # Tokens: enough for `<think>` and the space after it, even at one a character.
 # gpt-oss may name the tool before its channel or after it. TRL's parser takes the first, and the model writes the last.
 _HARMONY_CALL = r"to=functions\.(?P<name>[^\s<]+).{0,60}?<\|message\|>"
+
+
+class _Loaded(Protocol):
+    start_anchor_re: re.Pattern[str]
 
 
 def with_tags(
@@ -40,7 +46,7 @@ def with_tags(
     return restored
 
 
-def response_template(tokenizer: PreTrainedTokenizerBase, chat_template: object) -> ResponseTemplate | None:
+def response_template(tokenizer: Tokenizer, chat_template: object) -> ResponseTemplate | None:
     """The tokenizer's parser, or else the one that TRL has for the chat template."""
     # On the tokenizer itself, it would change what TRL gives to a user's reward, and be saved with the model.
     holder = SimpleNamespace(chat_template=chat_template, response_template=tokenizer.response_template)
@@ -56,11 +62,12 @@ def response_template(tokenizer: PreTrainedTokenizerBase, chat_template: object)
 class TagReader:
     """For one batch."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, stop_ids: Collection[int], chat_template: object) -> None:
+    def __init__(self, tokenizer: Tokenizer, stop_ids: Collection[int], chat_template: object) -> None:
         template = response_template(tokenizer, chat_template)
         self._tokenizer, self._stop_ids, self._template = tokenizer, stop_ids, template
         self._hidden = {*stop_ids, tokenizer.pad_token_id, tokenizer.bos_token_id, tokenizer.unk_token_id}
-        self._anchor = template and load_response_template(template).start_anchor_re
+        loaded: _Loaded | None = load_response_template(template) if template else None
+        self._anchor = loaded.start_anchor_re if loaded else None
         self._decode_prompt = cache(lambda ids: tokenizer.decode(list(ids)))
 
     def read(self, completion: Turns, prompt: list[int], ids: list[int], tools: Tools | None) -> Turns:

@@ -85,7 +85,7 @@ class TokenBudget:
                 with self._unlogged():
                     losses = [self._known_loss(model, batches, at, scores) for at in {r.number // size for r in rows}]
                 # DeepSpeed would divide by the number of micro-batches, which the loss has done.
-                scaling = {"scale_wrt_gas": False} if trl.accelerator.state.deepspeed_plugin else {}
+                scaling = {"scale_wrt_gas": False} if trl.uses_deepspeed else {}
                 trl.accelerator.backward(torch.stack(losses or [scores.sum()]).sum(), **scaling)
             known += scores.detach()
         self._logs.add({"fast_path/passes": len(passes)})
@@ -141,7 +141,7 @@ class TokenBudget:
             if not last:
                 stack.callback(setattr, accelerator, "sync_gradients", accelerator.sync_gradients)
                 accelerator.sync_gradients = False
-                if not self._trl.is_fsdp_enabled and not accelerator.state.deepspeed_plugin:
+                if not self._trl.is_fsdp_enabled and not self._trl.uses_deepspeed:
                     stack.enter_context(accelerator.no_sync(model))
             yield
 
