@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from trl_multiadv.data.table import row_count
 from trl_multiadv.data.tasks.arithmetic import arithmetic
 from trl_multiadv.data.tasks.code import code
+from trl_multiadv.data.tasks.complaints import complaints
 from trl_multiadv.data.tasks.puzzles import puzzles
 from trl_multiadv.names import suggest
 from trl_multiadv.validation import Count, Options, Whole, errors_about, refuse_unknown
@@ -21,6 +22,7 @@ PREFIX = "task:"
 TASKS: dict[str, Callable[..., Iterator[Row]]] = {
     "arithmetic": arithmetic,
     "code": code,
+    "complaints": complaints,
     "countdown": partial(puzzles, "countdown"),
     "knights_knaves": partial(puzzles, "knights_knaves"),
     "maze": partial(puzzles, "maze"),
