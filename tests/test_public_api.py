@@ -38,6 +38,8 @@ SIGNATURES = {
     "per_turn": "(reward)",
     "puzzle_accuracy": "(puzzle_column='puzzle', *, partial_credit=True, timeout=2.0)",
     "regex_format": "(pattern)",
+    "reward_model": "(model, *, label=None, with_prompt=True, max_length=None, batch_size=16, device=None, "
+    "model_init_kwargs=None, name=None)",
     "split_scores": "(grade, names)",
     "stored": "(column)",
     "token_count": "()",
@@ -178,6 +180,7 @@ def test_config_fields_and_recipe_keys_with_their_defaults():
         "qlora",
         "quickstart",
         "recorded",
+        "reward_model",
         "targets",
         "tool_calling",
         "vllm",

@@ -93,7 +93,6 @@ def test_too_few_values_are_an_error(tmp_path):
         ("citations", {"a": ["corect"]}, "Task 'a' names 'corect'.*Did you mean 'correct'"),
         ("citations", {"a": ["correct", "citations"], "b": []}, "No reward applies to task 'b'"),
         ({"use": "citations", "only_if": "correct"}, {"a": ["correct"], "b": ["citations"]}, "needs its gate"),
-        ({"use": "reward_model", "model": "org/rm"}, {"a": ["rm"], "b": []}, "reward model 'rm' itself, on every row"),
     ],
 )
 def test_tasks_that_cannot_be_scored_are_refused(entry, named, words):

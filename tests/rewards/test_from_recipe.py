@@ -59,11 +59,6 @@ def test_files_are_found_beside_the_recipe(build):
     assert [reward.func(completions=["a", "1"]) for reward in rewards] == [[0, 1], [1, 0]]
 
 
-def test_a_reward_model_is_left_for_trl_to_load(build):
-    (reward,) = build("[{use: reward_model, model: org/helpful, weight: 2}]")
-    assert (reward.name, reward.func, reward.weight) == ("helpful", "org/helpful", 2)
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -85,8 +80,6 @@ def test_a_reward_model_is_left_for_trl_to_load(build):
         ("[{use: math_accuracy, only_if: tune}, own.py:tone]", "Did you mean 'tone'"),
         ("[{use: math_accuracy, only_if: math_accuracy}]", "cycle"),
         ("[{use: own.py:tone, only_if: slow}, {use: own.py:slow, only_if: tone}]", "cycle: tone -> slow -> tone"),
-        ("[{use: reward_model, model: m, only_if: tone}, own.py:tone]", "reward model"),
-        ("[{use: reward_model, model: org/m, name: helpful}]", "after its id, here 'm'"),
         ("[{use: length_budget, max_tokens: 0}]", "at least 1"),
         ("[{use: length_budget, max_tokens: 1.5}]", "whole number"),
         ("[{use: length_budget, max_tokens: 4, free_tokens: 2}]", "only to a soft budget"),

@@ -11,6 +11,7 @@ from .only_if import only_if
 from .pattern import regex_format
 from .per_turn import per_turn
 from .puzzles import puzzle_accuracy
+from .reward_model import reward_model
 from .split_scores import split_scores
 from .stored import stored
 from .token_count import token_count
@@ -29,6 +30,7 @@ __all__ = [
     "per_turn",
     "puzzle_accuracy",
     "regex_format",
+    "reward_model",
     "split_scores",
     "stored",
     "token_count",

@@ -14,11 +14,12 @@ from pydantic import ConfigDict
 from .. import rewards
 from ..names import import_callable, suggest
 from ..targets import Need
-from ..validation import Number, Options, Text, checked, errors_about, refuse_unknown
+from ..validation import Number, Options, Text, errors_about, refuse_unknown
 from .base import TRL_ARGUMENTS, Reward, columns_of, make_reward
 from .by_task import TaskRewards, Tasks, for_tasks
+from .classifier import ACCESS_OPTIONS
 from .environment import has_own_reward, own_reward
-from .inspection import RewardFunc, keywords, required
+from .inspection import RewardFunc, keywords, name_of, required
 from .only_if import only_if
 from .per_turn import per_turn
 from .split_scores import Grader
@@ -56,10 +57,10 @@ _Graders = list[tuple[object, Grader]]
 
 @dataclass(frozen=True)
 class RecipeReward:
-    """One entry of the list. `func` goes into `reward_funcs`; for a reward model it is the id that TRL loads."""
+    """One entry of the list. `func` goes into `reward_funcs`."""
 
     name: str
-    func: RewardFunc | str
+    func: RewardFunc
     weight: float = 1.0
     columns: tuple[str, ...] = ()
     max_tokens: int | None = None
@@ -83,11 +84,15 @@ class RecipeReward:
 
 
 def build_rewards(
-    entries: Any, base: Path | None = None, environment: type | None = None, tasks: TaskRewards | None = None
+    entries: Any,
+    base: Path | None = None,
+    environment: type | None = None,
+    tasks: TaskRewards | None = None,
+    settings: Mapping[str, Any] = {},
 ) -> list[RecipeReward]:
     """Build the rewards in the recipe's order. A relative `file.py` is sought here, then in `base`.
 
-    The own reward of the class `environment` comes last, unless an entry uses it.
+    The own reward of the class `environment` comes last, unless an entry uses it. `settings` are the recipe's.
     """
     if has_own_reward(environment) and isinstance(entries := entries or [], list | tuple):
         uses = [each.get("use") if isinstance(each, Mapping) else each for each in entries]
@@ -105,7 +110,7 @@ def build_rewards(
                 raise ValueError(f"An entry must be a mapping such as {{use: math_accuracy}}, not {given!r}.")
             if "use" not in given:
                 raise ValueError(f"`use` is missing. Give 'file.py:function' or one of: {', '.join(_BUILT_IN)}.")
-            reward = _build(entry := _parse(given, base), base, graders, environment)
+            reward = _build(entry := _parse(given, base), base, graders, environment, settings)
             if reward.name in built:
                 raise ValueError(f"An earlier reward is also named {reward.name!r}. Give each its own `name`.")
             if entry.only_if:
@@ -119,14 +124,8 @@ def build_rewards(
     return list(built.values())
 
 
-@checked
-def _reward_model(model: Text) -> str:
-    return model.rstrip("/")
-
-
 _COMBINATORS = ("only_if", "per_turn", "split_scores")
 _BUILT_IN = {name: getattr(rewards, name) for name in rewards.__all__ if name not in _COMBINATORS}
-_BUILT_IN["reward_model"] = _reward_model
 
 
 def _parse(given: Mapping[str, Any], base: Path | None) -> _Entry:
@@ -138,9 +137,11 @@ def _parse(given: Mapping[str, Any], base: Path | None) -> _Entry:
     return entry
 
 
-def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: type | None) -> RecipeReward:
+def _build(
+    entry: _Entry, base: Path | None, graders: _Graders, environment: type | None, settings: Mapping[str, Any]
+) -> RecipeReward:
     use, given = entry.use, dict(entry.model_extra or {})
-    func: RewardFunc | str
+    func: RewardFunc
     grader = _grader(use, given, base, graders) if entry.score else None
     if grader and entry.score:
         func = grader.reward(entry.score)
@@ -160,14 +161,15 @@ def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: typ
             given["judge"] = import_callable(given["judge"], base)
         if isinstance(given.get("schema"), str) and base and not Path(given["schema"]).expanduser().exists():
             given["schema"] = base / given["schema"]
-        func = _BUILT_IN[use](**given)
+        if use == "reward_model":
+            given = _with_hub_settings(given, base, settings)
+        own_name = {"name": entry.name} if entry.name and "name" in keywords(_BUILT_IN[use]) else {}
+        func = _BUILT_IN[use](**given, **own_name)  # Its figures are logged under that name.
     else:
         nearest = suggest(use, [*_BUILT_IN, "environment"])
         raise ValueError(f"Unknown reward {use!r}. {nearest} Your own is 'file.py:function'.")
 
-    default_name = func.rpartition("/")[2] if isinstance(func, str) else use.rpartition(":")[2]
-    if isinstance(func, str) and entry.name not in (None, default_name):
-        raise ValueError(f"TRL names a reward model after its id, here {default_name!r}. Leave `name` out.")
+    default_name = name_of(func) if use == "reward_model" else use.rpartition(":")[2]
     if use == "stored":
         default_name = given["column"]
     if environment and use == "environment":
@@ -183,13 +185,23 @@ def _build(entry: _Entry, base: Path | None, graders: _Graders, environment: typ
             raise ValueError("A target sets its reward's weight. Remove `weight`, or the target.")
         reward = replace(reward, target=target)
     reward = replace(reward, use=use, options=given)
-    if isinstance(func, str):
-        return reward
     needs = required(import_callable(use, base) if entry.score else func)
     reward = replace(_with_function(reward, func), reads_environments="environments" in needs, grader=grader)
     if reward.reads_environments and environment is None:
         raise ValueError("The function takes `environments`, and the recipe has no `environment`.")
-    return _with_function(reward, per_turn(reward.func)) if entry.per == "turn" and callable(reward.func) else reward
+    return _with_function(reward, per_turn(reward.func)) if entry.per == "turn" else reward
+
+
+def _with_hub_settings(given: dict[str, Any], base: Path | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A reward model is reached as the policy is, and its folder may lie beside the recipe."""
+    shared = {**settings, **(settings.get("model_init_kwargs") or {})}
+    access = {key: shared[key] for key in ACCESS_OPTIONS if shared.get(key)}
+    if isinstance(own := given.get("model_init_kwargs") or {}, Mapping):
+        given = given | {"model_init_kwargs": {**access, **own}}
+    if isinstance(model := given["model"], str):
+        folders = Path(model).expanduser(), (base or Path()) / model
+        given = given | {"model": next((str(each) for each in folders if model and each.is_dir()), model)}
+    return given
 
 
 def _grader(use: str, given: dict[str, Any], base: Path | None, graders: _Graders) -> Grader:
@@ -246,8 +258,7 @@ def _apply_tasks(built: dict[str, RecipeReward], mixture: TaskRewards, gates: Ma
     for name, reward in built.items():
         if len(tasks[name]) == len(mixture.named):
             continue
-        if not isinstance(reward.func, Reward):
-            raise ValueError(f"TRL runs the reward model {name!r} itself, on every row, so no task can name it alone.")
+        assert isinstance(reward.func, Reward)
         kept = for_tasks(reward.func, mixture.column, tasks[name], whole_batch=reward.grader is not None)
         built[name] = replace(_with_function(reward, kept), tasks=tasks[name])
 
@@ -264,8 +275,6 @@ def _apply_gates(built: dict[str, RecipeReward], gates: Mapping[str, tuple[str, 
     for name in filter(gates.__contains__, order):
         gate, threshold = gates[name]
         func, gate_func = built[name].func, built[gate].func
-        if isinstance(func, str) or isinstance(gate_func, str):
-            raise ValueError(f"Reward {name!r}: only_if does not work with a reward model, which TRL runs itself.")
         built[name] = _with_function(replace(built[name], ungated=func), only_if(func, gate_func, threshold))
         if built[gate].reads_environments:
             built[name] = replace(built[name], reads_environments=True)

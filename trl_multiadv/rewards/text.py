@@ -107,6 +107,11 @@ def content_of(message: Message) -> str:
     return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
 
 
+def whole_characters(text: str) -> str:
+    """Half of a character can be neither tokenized nor sent, so it becomes a question mark."""
+    return text.encode(errors="replace").decode()
+
+
 def after_thinking(text: str) -> str:
     """What follows the last `</think>`. Reasoning that never ends has given no answer, so then it is empty."""
     return "" if is_thinking(text) else text.rpartition("</think>")[2]

@@ -35,7 +35,6 @@ from .pipeline import Pipeline
 from .record.model_card import ModelCard
 from .resume.changes import current_settings_kept
 from .resume.resume import Resume
-from .rollout import Inputs
 from .sources.held_out import HeldOut, Scored
 from .sources.recorded.source import RecordedRollouts
 from .sources.reward_guard import unique_names
@@ -115,9 +114,6 @@ class MultiAdvTrainer(GRPOTrainer):
     def score_held_out(self, dataset: Dataset, *, num_generations: int, greedy: bool = False, seed: int = 0) -> Scored:
         """Sample as training does, and score. Every rank must call this, and gets the same result."""
         return self._held_out.score(dataset, num_generations, greedy, seed)
-
-    def score_completions(self, rows: Inputs, completions: list[object], ids: list[list[int]]) -> Tensor:
-        return self._calculate_rewards(rows, [row["prompt"] for row in rows], completions, ids)
 
     @property
     def text_tokenizer(self) -> Tokenizer:

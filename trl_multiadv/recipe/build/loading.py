@@ -61,7 +61,7 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
         if not settings.get(key) and not replaced.get(key):
             raise ValueError(f"The recipe needs {key!r}: {example}.")
 
-    rewards = build_rewards(settings.get("rewards"), base, agent.kind, mixture.rewards if mixture else None)
+    rewards = build_rewards(settings.get("rewards"), base, agent.kind, mixture.rewards if mixture else None, settings)
     name = beside(base, settings["model_name_or_path"])
     adapter = Path(name) if is_adapter(name) else None
     values = {"disable_tqdm": not sys.stderr.isatty(), "use_peft": adapter is not None, **settings}

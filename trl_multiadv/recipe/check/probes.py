@@ -54,7 +54,7 @@ def weight_of(recipe: Recipe, name: str) -> float:
 
 def columns_read(bench: Bench, reward: RecipeReward, rows: Sequence[Row], task_column: str | None) -> list[str]:
     """It also starts the reward's workers, whose start-up is then no part of its time."""
-    if isinstance(reward.func, str) or reward.reads_environments:
+    if reward.reads_environments:
         return []
     read = bench.columns_read(reward.name, reward.ungated or reward.func, rows[:2], ["{}"] * len(rows[:2]))
     if reward.use in CHECKERS:  # Its first is the one with the answers.

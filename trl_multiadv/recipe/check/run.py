@@ -52,8 +52,8 @@ def check_recipe(
         recipe.check_dump(splits)
         recipe.check_model()
 
-        watched = {each.name: Watched(each.name, each.func, runner) for each in recipe.rewards if callable(each.func)}
-        stand_ins = [replace(each, func=watched.get(each.name, each.func)) for each in recipe.rewards]
+        watched = {each.name: Watched(each.name, each.func, runner) for each in recipe.rewards}
+        stand_ins = [replace(each, func=watched[each.name]) for each in recipe.rewards]
         with library_bars(hidden=recipe.args.disable_tqdm):
             trainer = stack.enter_context(replace(recipe, rewards=stand_ins).open_trainer(splits))
         bench = Bench(trainer, watched)
@@ -157,7 +157,7 @@ def _judge(
     name = reward.name
     if not any(task is None or reward.applies_to(task) for task in (task_of(recipe, row) for row in sample.rows)):
         return  # Its tasks have a share of 0.
-    in_sample = bench.watched[name].failure if name in bench.watched else None
+    in_sample = bench.watched[name].failure
     if failure := in_sample or next((each.failure for each in probes if each.failure), None):
         # An agent's reward may count on tool calls or environments, which made-up text lacks.
         is_problem = bool(in_sample) or not recipe.agent

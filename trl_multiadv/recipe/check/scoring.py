@@ -4,12 +4,11 @@ import asyncio
 import inspect
 import time
 from collections import UserList
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
-from torch import nn
 from transformers import PreTrainedTokenizerBase
 
 from ...data.tools import TOOLS_COLUMN, Tools, tools_of
@@ -30,11 +29,8 @@ class Watched:
         self.func, self._runner = func, runner
         self.seconds = 0.0
         self.failure: str | None = None
-        self.muted = False
 
     def __call__(self, **batch: Any) -> Sequence[Any]:
-        if self.muted:
-            return [0.0] * len(batch["completions"])
         began = time.perf_counter()
         values, failure = self.attempt(self.func, batch, "the model's completions")
         self.seconds += time.perf_counter() - began
@@ -58,14 +54,10 @@ class Bench:
     def __init__(self, trainer: MultiAdvTrainer, watched: Mapping[str, Watched]) -> None:
         self._trainer, self.watched = trainer, watched
         self._processor: PreTrainedTokenizerBase = trainer.processing_class
-        self._model_seconds: dict[str, float] = {}
-        for name, func in zip(self._trainer.reward_func_names, self._trainer.reward_funcs, strict=True):
-            if isinstance(func, nn.Module):
-                self._time(name, func)
 
     @property
     def seconds(self) -> dict[str, float]:
-        return self._model_seconds | {name: each.seconds for name, each in self.watched.items()}
+        return {name: each.seconds for name, each in self.watched.items()}
 
     def count_tokens(self, text: str) -> int:
         return len(self._ids(text))
@@ -107,8 +99,6 @@ class Bench:
     def _score(
         self, name: str, rows: Sequence[Row], batch: Mapping[str, Any], where: str, func: RewardFunc | None
     ) -> tuple[np.ndarray, str | None]:
-        if name not in self.watched:
-            return self._by_model(name, rows, batch), None
         values, failure = self.watched[name].attempt(func or self.watched[name].func, batch, where)
         # Rounded as TRL rounds the sample's scores, with which these are compared.
         scores = np.array([np.nan if value is None else float(value) for value in values], np.float32)
@@ -135,33 +125,6 @@ class Bench:
             "log_extra": _ignore,
             "log_metric": _ignore,
         }
-
-    def _by_model(self, name: str, rows: Sequence[Row], batch: Mapping[str, Any]) -> np.ndarray:
-        """Only TRL knows how to run a reward model, and it calls every reward with it."""
-        size, column, scores = (
-            self._trainer.args.per_device_train_batch_size,
-            self._trainer.reward_func_names.index(name),
-            [],
-        )
-        for each in self.watched.values():
-            each.muted = True
-        for start in range(0, len(rows), size):
-            parts: list[Any] = [rows, batch["completions"], batch["completion_ids"]]
-            table = self._trainer.score_completions(*(part[start : start + size] for part in parts))
-            scores += table[:, column].tolist()
-        for each in self.watched.values():
-            each.muted = False
-        return np.array(scores)
-
-    def _time(self, name: str, model: nn.Module) -> None:
-        def clock(sign: int) -> Callable[..., None]:
-            def add(*_: object) -> None:
-                self._model_seconds[name] = self._model_seconds.get(name, 0.0) + sign * time.perf_counter()
-
-            return add
-
-        model.register_forward_pre_hook(clock(-1))
-        model.register_forward_hook(clock(1))
 
 
 class _Noticing(UserList[object]):
