@@ -13,6 +13,7 @@ from ...estimators.inputs import as_weights
 from ...estimators.noise import Noise
 from ...estimators.registry import DEFAULT_ESTIMATOR, Estimator, resolve_estimator
 from ...names import suggest
+from ...rewards.classifier import ACCESS_OPTIONS, outline
 from ...rewards.inspection import is_per_turn, name_of
 from ...targets import KL, Need
 from ...weights.schedules import parse_schedule
@@ -48,6 +49,14 @@ def check_before_loading(
     plain = [name_of(each) for each in functions if callable(each) and not isinstance(each, nn.Module)]
     if own is not None and len(plain) == len(functions):  # Otherwise TRL has yet to name some rewards.
         setup_for(tuple(unique_names(plain + own)))
+    loading = {
+        "trust_remote_code": getattr(args, "trust_remote_code", False),
+        **((args and args.model_init_kwargs) or {}),
+    }
+    for name in (each for each in functions if isinstance(each, str)):  # TRL would make up a head that is missing.
+        model = outline(name, {key: loading[key] for key in ACCESS_OPTIONS if key in loading})
+        if model.config.num_labels > 1:
+            raise ValueError(f"{name!r} has several labels. Pass rewards.reward_model({name!r}, label=...).")
     return setup_for
 
 
