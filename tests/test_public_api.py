@@ -26,7 +26,11 @@ SIGNATURES = {
     "compute_advantages": "(rewards, estimator='gdpo', weights=None, **options)",
     "explain_advantages": "(rewards, estimator='gdpo', weights=None, **options)",
     "checklist": "(judge, *, requirements=None, checklist_column=None, partial_factor=0.5, model=None, "
-    "api_key_env='OPENAI_API_KEY', timeout=60.0, retries=2, concurrency=16)",
+    "api_key_env='OPENAI_API_KEY', timeout=60.0, retries=2, concurrency=16, max_tokens=2048, cache=None, "
+    "name='checklist')",
+    "judge": "(judge, *, mode='score', criteria=None, range=None, rubric=None, rubric_column=None, prompt=None, "
+    "model=None, api_key_env='OPENAI_API_KEY', timeout=60.0, retries=2, concurrency=16, max_tokens=2048, cache=None, "
+    "name='judge')",
     "citations": "(sources_column='sources')",
     "code_bug_free": "(tests_column='tests', *, timeout=3.0, memory_mb=1024, isolation='auto')",
     "code_tests": "(tests_column='tests', *, timeout=3.0, memory_mb=1024, isolation='auto')",

@@ -13,6 +13,10 @@ def approve(prompt, completion, requirement):
     return completion == requirement
 
 
+def full_marks(messages):
+    return '{"score": 10}'
+
+
 # name: (factory arguments, a top-scoring completion, its row)
 CASES = {
     "checklist": ([approve], "hi", {"checklist": ["hi"]}),
@@ -21,6 +25,7 @@ CASES = {
     "code_tests": ([], "```\nx = 1\n```", {"tests": ["assert x == 1"]}),
     "json_field": (["a"], '{"a": 1}', {"answer": "1"}),
     "json_schema": ([], "1", {"schema": {"type": "number"}}),
+    "judge": ([full_marks], "hi", {}),
     "length_budget": ([4], "", {}),
     "math_accuracy": ([], "7", {"answer": 7}),
     "only_if": ([rewards.length_budget(4), rewards.math_accuracy()], "7", {"answer": 7}),
@@ -33,7 +38,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in rewards.__all__ if name not in ("per_turn", "split_scores", "stored")]
+    "name", [name for name in rewards.__all__ if name not in ("per_turn", "reward_model", "split_scores", "stored")]
 )
 def test_named_picklable_and_at_home_with_plain_and_chat_completions(name):
     arguments, text, row = CASES[name]

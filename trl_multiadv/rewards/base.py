@@ -6,12 +6,15 @@ import operator
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..names import suggest
 from .inspection import RewardFunc, is_async, is_per_turn, required
 from .once_per_batch import Memo, memo_of
 from .text import Turns, with_opening
+
+if TYPE_CHECKING:
+    from .judges.judging import Judging
 
 # What TRL passes to every reward, besides the dataset's columns.
 TRL_ARGUMENTS = frozenset(
@@ -43,6 +46,7 @@ class Reward:
         self.per_turn = is_per_turn(score)
         self.stored = stored_in(score)
         self.gated: bool = getattr(score, "gated", False)  # It scores 0 where another reward is too low.
+        self.judge: Judging | None = judge_of(score)
         self._memo = memo_of(score)
         self._reads_text = reads_text
 
@@ -101,6 +105,19 @@ def columns_of(func: RewardFunc) -> tuple[str, ...]:
     return (
         func.columns if isinstance(func, Reward) else tuple(key for key in required(func) if key not in TRL_ARGUMENTS)
     )
+
+
+def judge_of(func: object) -> "Judging | None":
+    """The judge whose verdicts a reward gives. A user's own reward may have another kind of `judge`."""
+    from .judges.judging import Judging
+
+    found = func if isinstance(func, Judging) else getattr(func, "judge", None)
+    return found if isinstance(found, Judging) else None
+
+
+def ranks(func: object) -> bool:
+    """Whether a reward's scores mean something only within a group."""
+    return (found := judge_of(func)) is not None and found.mode == "rank"
 
 
 def stored_in(func: object) -> tuple[str, ...]:

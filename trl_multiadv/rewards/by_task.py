@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 from ..names import suggest
-from .base import Reward, make_reward
+from .base import Reward, make_reward, ranks
 from .once_per_batch import Memo, memo_of
 
 Tasks = frozenset[str]
@@ -38,16 +38,17 @@ class TaskRewards:
 
 def for_tasks(reward: Reward, column: str, tasks: Tasks, *, whole_batch: bool = False) -> Reward:
     """`reward` on the rows of `tasks`, and `None` on the others, which it sees only with `whole_batch`."""
-    rows = _Rows(memo_of(reward), column, tasks, whole_batch)
+    rows = _Rows(memo_of(reward), column, tasks, whole_batch, ranks(reward))
     score = rows.score_async if rows.memo.is_async else rows.score
     kept = make_reward(reward.__name__, score, [*reward.columns, column], reward.max_tokens, reads_text=False)
-    kept.per_turn = reward.per_turn
+    kept.per_turn, kept.judge = reward.per_turn, reward.judge
     return kept
 
 
 class _Rows:
-    def __init__(self, memo: Memo, column: str, tasks: Tasks, whole_batch: bool) -> None:
+    def __init__(self, memo: Memo, column: str, tasks: Tasks, whole_batch: bool, gathers: bool) -> None:
         self.memo, self._column, self._tasks, self._whole_batch = memo, column, tasks, whole_batch
+        self._gathers = gathers  # The other ranks wait for this one, even if it has no rows.
         self._logged: set[str] = set()
 
     def score(self, /, **batch: Any) -> Any:
@@ -61,7 +62,7 @@ class _Rows:
     def _own(self, batch: dict[str, Any]) -> dict[str, Any] | None:
         """What to call the reward with, or None if no row is its own."""
         log, mine = batch.get("log_extra"), self._mine(batch)
-        if not any(mine):
+        if not any(mine) and not self._gathers:
             for name in self._logged if log else ():  # Or TRL's table would show an earlier batch's values.
                 batch["log_extra"](name, [None] * len(mine))
             return None

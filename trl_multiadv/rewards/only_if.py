@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..validation import Number, checked
-from .base import Reward, Scores, derived_reward
+from .base import Reward, Scores, derived_reward, judge_of, ranks
 from .inspection import RewardFunc, is_per_turn, name_of
 from .per_turn import TurnSum
 
@@ -19,11 +19,13 @@ def only_if(reward: RewardFunc, gate: RewardFunc, threshold: Number = 1.0) -> Re
     for role, func in (("reward", reward), ("gate", gate)):
         if hasattr(func, "state_dict"):
             raise ValueError(f"The {role} of only_if must be a reward function, not a {type(func).__name__}.")
+    if ranks(gate):
+        raise ValueError(f"{name_of(gate)!r} cannot be a gate: a rank's score has no meaning outside its group.")
     names = name_of(reward), name_of(gate)
     gated = derived_reward("_if_".join(names), [reward, gate], partial(_gated, names, threshold))
     gated.max_tokens = reward.max_tokens if isinstance(reward, Reward) else None
     gated.per_turn = is_per_turn(reward)
-    gated.gated = True
+    gated.gated, gated.judge = True, judge_of(reward)
     return gated
 
 

@@ -105,7 +105,7 @@ class _Scorer:
         encoded = {case: self._encode(*case) for case in dict.fromkeys(cases)}
         self._count_cut(sum(encoded[case][1] for case in cases), len(cases), log_metric)
         by_length = sorted(encoded, key=lambda case: len(encoded[case][0]["input_ids"]))
-        scores = {}
+        scores: dict[object, float] = {}
         for start in range(0, len(by_length), self.batch_size):
             batch = by_length[start : start + self.batch_size]
             scores.update(zip(batch, self._score([encoded[case][0] for case in batch]).tolist(), strict=True))

@@ -8,6 +8,7 @@ from base64 import b64encode
 
 import pytest
 
+from trl_multiadv import rewards
 from trl_multiadv.rewards import checklist
 from trl_multiadv.rewards.from_recipe import build_rewards
 
@@ -71,7 +72,7 @@ def test_content_in_parts_is_read_without_the_reasoning(server):
         (choice(content=[{"type": "refusal", "refusal": "Sorry, no"}]), "declined to judge: Sorry, no"),
         (choice("content_filter", content="No"), "content_filter"),
         (choice("length", content="One might say yes"), "token limit"),
-        (choice(content="<think>At first sight, yes"), "neither yes nor no"),
+        (choice(content="<think>At first sight, yes"), "no clear verdict"),
         ((200, {"error": {"message": "Upstream is down"}}), "Upstream is down"),
         ((200, "<html>Sign in</html>"), "not a chat completion: <html>Sign in"),
         ((502, "Bad gateway"), "HTTP 502: Bad gateway"),
@@ -155,3 +156,48 @@ def test_a_mistyped_url_is_not_quoted(url):
     with pytest.raises(ValueError, match="judge must be a function or") as raised:
         build_rewards([{"use": "checklist", "judge": url, "model": "small"}])
     assert "Zq81" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_structured_output_and_a_token_limit_are_asked_for_and_tokens_are_logged(server):
+    usage, logged = {"prompt_tokens": 70, "completion_tokens": 9, "details": None}, {}
+    server.answer = lambda body: (200, choice(content='{"reason": "Fine.", "score": 4}')[1] | {"usage": usage})
+    reward = rewards.judge(server.url, model="small", range=[1, 5], max_tokens=99)
+    assert reward(completions=["a", "b", "a"], log_metric=logged.__setitem__) == [0.75] * 3
+    body = server.requests[0][2]
+    schema = body["response_format"]["json_schema"]["schema"]
+    assert (body["max_tokens"], schema["properties"]["score"]) == (99, {"type": "integer", "minimum": 1, "maximum": 5})
+    counts = {"calls": 2, "cached": 1, "failed": 0, "prompt_tokens": 140, "completion_tokens": 18}
+    assert logged == {f"judges/judge/{key}": count for key, count in counts.items()}
+
+
+@pytest.mark.parametrize(("message", "wasted"), [("response_format is unavailable", 1), ("Bad request", 2)])
+def test_a_server_without_structured_output_is_asked_in_plain_text_from_then_on(server, message, wasted):
+    server.answer = lambda body: error(400, message) if "response_format" in body else 'So: {"met": true}'
+    assert judge(server.url, concurrency=1)(completions=["a", "b"]) == [1, 1]
+    assert ["response_format" in body for *_, body in server.requests] == [True] + [False] * (1 + wasted)
+
+
+def test_a_model_that_refuses_max_tokens_gets_the_limit_by_its_other_name(server):
+    refusal = error(400, "Unsupported parameter: 'max_tokens' is not supported with this model.", param="max_tokens")
+    server.answer = lambda body: refusal if "max_tokens" in body else "YES"
+    assert judge(server.url, max_tokens=50)(completions=["a"]) == [1]
+    assert server.requests[-1][2]["max_completion_tokens"] == 50
+
+
+def test_a_402_with_retry_after_is_retried_and_does_not_end_the_run(server):
+    busy = *error(402, "Credit is held by open requests."), ("Retry-After", "0")
+    server.answer = lambda body: busy if len(server.requests) < 3 else "YES"
+    assert judge(server.url, retries=2)(completions=["a"]) == [1]
+    server.answer = lambda body: busy
+    with pytest.warns(UserWarning, match="HTTP 402"):
+        assert judge(server.url, retries=1)(completions=["a"]) == [None]
+    assert len(server.requests) == 5
+
+
+def test_a_cache_holds_no_key_and_serves_only_its_own_model(server, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.answer = lambda body: json.dumps({"reason": f"Signed {KEY}", "score": 10})
+    for model, query in [("small", "?key=Zq81abcdef"), ("small", ""), ("large", "")]:
+        assert rewards.judge(server.url + query, model=model, cache=tmp_path / "cache")(completions=["a"]) == [1]
+    assert [body["model"] for *_, body in server.requests] == ["small", "large"]
+    assert "Signed" in (text := (tmp_path / "cache").read_text()) and "Zq81" not in text

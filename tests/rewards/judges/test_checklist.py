@@ -69,7 +69,7 @@ def test_three_batches_in_a_row_without_a_verdict_raise():
 
     assert [ask("eh"), ask("eh"), ask("eh", "no"), ask("eh"), ask("eh")] == [[None], [None], [None, 0], [None], [None]]
     assert ask("eh", requirements=None) == [None]
-    with pytest.raises(ValueError, match=r"no verdict for 3 batches in a row.*neither yes nor no: 'eh'"):
+    with pytest.raises(ValueError, match=r"no verdict for 3 batches in a row.*no clear verdict: 'eh'"):
         ask("eh")
     assert ask("yes") == [1]
 

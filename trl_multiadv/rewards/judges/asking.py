@@ -1,0 +1,197 @@
+"""Put a batch of questions to a judge: each once, several at a time, and again where the reply is unclear."""
+
+import asyncio
+import inspect
+import json
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from ..base import WarnOnce
+from ..inspection import is_async, name_of
+from .cache import Cache
+from .credentials import Credentials
+from .questions import Question, Verdict
+from .replies import Unclear, read_reply
+from .server import MAX_TOKENS, JudgeServer, Refused, Unanswered
+
+USAGE = ("calls", "cached", "failed", "prompt_tokens", "completion_tokens")
+_BATCHES_WITHOUT_VERDICT = 3
+_LONGEST_MESSAGE = 500
+_CHARACTERS_A_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class Connection:
+    """The options that `judge` and `checklist` share."""
+
+    judge: Callable[..., object] | str
+    model: str | None
+    api_key_env: str
+    timeout: float
+    retries: int
+    concurrency: int
+    max_tokens: int | None
+    cache: Path | None
+
+
+class Asker:
+    """`arguments` gives a function judge's arguments, from the question and whether it is asked again."""
+
+    def __init__(
+        self, title: str, options: Connection, arguments: Callable[[Question, bool], Sequence[object]]
+    ) -> None:
+        judge, self._timeout, self._credentials = options.judge, options.timeout, Credentials(options.api_key_env)
+        if isinstance(judge, str):
+            self._judge: JudgeServer | Callable[..., Any] = JudgeServer(
+                judge, options.model, options.api_key_env, options.timeout, options.retries, options.max_tokens
+            )
+            self._timeout, self._credentials = self._judge.longest_wait, self._judge.credentials
+        elif not callable(judge):
+            raise ValueError(f"judge must be a function or the URL of a server, not a {type(judge).__name__}.")
+        elif options.model is not None:
+            raise ValueError("model applies only when judge is a URL.")
+        elif options.max_tokens not in (MAX_TOKENS, None):
+            raise ValueError("max_tokens applies only when judge is a URL.")
+        else:
+            self._judge = judge
+        self._cache: Cache | None = Cache(_identity(self._judge), options.cache)
+        self._title, self._arguments = title, arguments
+        self._retries, self._concurrency = options.retries, options.concurrency
+        self._warn, self._batches_without_verdict = WarnOnce(), 0
+        self.usage = Counter[str]()
+        """The counts of `USAGE` and of `questions`, since it was made."""
+
+    def ask(self, questions: Sequence[Question]) -> dict[Question, Verdict | None]:
+        """None where the judge fails. It raises if the server refuses for good, or gives no verdict for long."""
+        if self._cache:
+            self._cache.refresh()
+        verdicts = {question: self._cache.get(question) if self._cache else None for question in questions}
+        new = [question for question, verdict in verdicts.items() if verdict is None]
+        self.usage.update(questions=len(questions), cached=len(questions) - len(new))
+        pending = asyncio.run_coroutine_threadsafe(self._ask_all(new), _event_loop(os.getpid()))
+        try:
+            answers = pending.result()
+        except Refused as error:
+            raise ValueError(f"{self._title} cannot be used: {self._describe(error)}") from None
+        finally:
+            pending.cancel()  # After Ctrl-C, stop paying for requests.
+        self._report([answers[question] for question in new])
+        return verdicts | {question: answer for question, answer in answers.items() if isinstance(answer, Verdict)}
+
+    @contextmanager
+    def afresh(self) -> Iterator[None]:
+        """Within this, earlier verdicts are not used, and new ones are not kept."""
+        kept, self._cache = self._cache, None
+        try:
+            yield
+        finally:
+            self._cache = kept
+
+    def _report(self, answers: list[Verdict | Exception]) -> None:
+        failures = [each for each in answers if isinstance(each, Exception)]
+        self.usage["failed"] += len(failures)
+        if answers:
+            self._batches_without_verdict = self._batches_without_verdict + 1 if failures == answers else 0
+        if failures and self._batches_without_verdict >= _BATCHES_WITHOUT_VERDICT:
+            raise ValueError(
+                f"{self._title} has given no verdict for {self._batches_without_verdict} batches in a row. "
+                f"Its last failure: {self._describe(failures[-1])}"
+            )
+        if failures:
+            self._warn(f"{self._title} failed: {self._describe(failures[0])}")
+
+    def _describe(self, error: Exception) -> str:
+        kind = "" if isinstance(error, Refused | Unanswered | Unclear) else f"{type(error).__name__}: "
+        return kind + " ".join(self._credentials.hide(str(error) or "no reply").split())[:_LONGEST_MESSAGE]
+
+    async def _ask_all(self, questions: list[Question]) -> dict[Question, Verdict | Exception]:
+        answers: dict[Question, Verdict | Exception] = {}
+        waiting = iter(questions)
+
+        async def work() -> None:
+            for question in waiting:
+                answer = answers[question] = await self._ask(question)
+                if self._cache and isinstance(answer, Verdict):
+                    self._cache.put(question, answer)
+
+        workers = [asyncio.ensure_future(work()) for _ in questions[: self._concurrency]]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:  # One refusal ends them all.
+                worker.cancel()
+        return answers
+
+    async def _ask(self, question: Question) -> Verdict | Exception:
+        attempt, again = 0, False
+        while True:
+            self.usage["calls"] += 1
+            try:
+                verdict = read_reply(await asyncio.wait_for(self._reply(question, again), self._timeout), question)
+                return verdict._replace(reason=self._credentials.hide(verdict.reason))
+            except Refused:
+                raise
+            except Exception as error:
+                if attempt == self._retries or isinstance(error, Unanswered):
+                    return error
+                again = isinstance(error, Unclear)
+            await asyncio.sleep(0 if again else 0.25 * 2 ** min(attempt, 7))
+            attempt += 1
+
+    async def _reply(self, question: Question, again: bool) -> object:
+        judge = self._judge
+        if isinstance(judge, JudgeServer):
+            answer = await judge(question, again)
+            self._count_tokens(question, answer.said, answer.tokens)
+            return answer.text()
+        arguments = self._arguments(question, again)
+        reply = await (judge(*arguments) if is_async(judge) else _in_thread(judge, *arguments))
+        self._count_tokens(question, str(reply), {})
+        return reply
+
+    def _count_tokens(self, question: Question, reply: str, reported: Mapping[str, int]) -> None:
+        sizes = {"prompt_tokens": len(question.form.instruction + question.text), "completion_tokens": len(reply)}
+        self.usage.update({key: reported.get(key, -(-size // _CHARACTERS_A_TOKEN)) for key, size in sizes.items()})
+
+
+def _identity(judge: object) -> str:
+    """What tells one judge's verdicts from another's in a cache."""
+    if isinstance(judge, JudgeServer):
+        return judge.identity
+    if isinstance(judge, partial):
+        return json.dumps([_identity(judge.func), judge.args, judge.keywords], default=lambda each: type(each).__name__)
+    assert callable(judge)
+    with suppress(OSError, TypeError):
+        return inspect.getsource(judge if inspect.isroutine(judge) else type(judge))
+    return name_of(judge)
+
+
+@cache
+def _event_loop(pid: int) -> asyncio.AbstractEventLoop:
+    """One loop for the life of a process, because an async client stays bound to the loop that first used it."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="judge", daemon=True).start()
+    return loop
+
+
+def _in_thread(func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
+    """Unlike an executor's thread, a daemon thread that never returns does not keep the program from ending."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)
