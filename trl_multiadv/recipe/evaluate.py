@@ -1,5 +1,6 @@
 """Score a model on a recipe's held-out prompts."""
 
+import gc
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from itertools import count
@@ -12,6 +13,7 @@ from datasets import Dataset
 from ..analysis.evaluation import summarise
 from ..intervals import estimate
 from ..names import suggest
+from ..rewards.base import ranks
 from ..runs.completions import completions_file, write_completions
 from ..runs.files import FORMAT_VERSION, RUN_FILE, read_record
 from ..targets import KL
@@ -60,6 +62,7 @@ def evaluate_recipe(
     for warning in warnings:
         say(f"warning: {warning}")
     refuse_clashes({F.SCORING_ONLY: "`eval`", F.SHARDING: is_sharded(settings)})
+    of_start = dict(settings)
     adapter = folder if folder and (folder / CONFIG_FILE).is_file() else None
     if adapter and "model_name_or_path" not in (overrides or {}):
         settings["model_name_or_path"] = base_of(adapter) or settings.get("model_name_or_path")
@@ -70,14 +73,8 @@ def evaluate_recipe(
             settings.pop("model_revision", None)
         settings["model_name_or_path"] = str(folder)
 
-    # The Trainer accepts quantized weights only with an adapter, and a new one changes no output.
-    quantized = bool(settings.get("load_in_4bit") or settings.get("load_in_8bit"))
-    from_adapter = is_adapter(beside(base, settings.get("model_name_or_path") or ""))
-    settings |= NO_TRAINING | {"use_peft": quantized or from_adapter or settings.get("use_peft", False)}
     with TemporaryDirectory() as scratch, ExitStack() as stack:
-        recipe = build_recipe({**settings, "output_dir": scratch}, base)
-        recipe.adapter = adapter or recipe.adapter
-        recipe.model.use_peft = quantized and recipe.adapter is None
+        recipe = _for_scoring({**settings, "output_dir": scratch}, base, adapter)
         names = [reward.name for reward in recipe.rewards]
         for name in pass_thresholds or {}:
             if name not in names:
@@ -92,9 +89,16 @@ def evaluate_recipe(
         # A run may have moved since it recorded its output_dir.
         home = (overrides or {}).get("output_dir") or (settings["output_dir"] if config else folder)
         saved = on_main_process(lambda: _unused_file(Path(str(home)))) if recipe.args.log_completions else None
+        rivals = {}
+        if folder and any(ranks(reward.func) for reward in recipe.rewards):
+            rivals = _rivals(_for_scoring({**of_start, "output_dir": scratch}, base), train, held_out)
+            gc.collect()  # A trainer is full of cycles, and holds the model.
         with library_bars(hidden=recipe.args.disable_tqdm):
             trainer = stack.enter_context(recipe.open_trainer((train, held_out)))
-        scores = score_held_out(trainer, recipe, held_out, pass_thresholds, save_to=saved)
+        trainer.judges.load_state_dict(rivals)
+        with trainer.judges.scoring_as("challenger" if folder else "start"):
+            scores = score_held_out(trainer, recipe, held_out, pass_thresholds, save_to=saved)
+        usage = trainer.judges.usage()
     own = {
         name: figure["mean"] for name, figure in target_figures(recipe, scores).items() if figure["mean"] is not None
     }
@@ -108,8 +112,33 @@ def evaluate_recipe(
         "warnings": warnings,
         **({"completions_file": str(saved)} if saved and saved.is_file() else {}),
         "targets": judge_targets(recipe, scores),
+        **({"judges": usage} if usage else {}),
         **scores,
     }
+
+
+def _for_scoring(settings: dict[str, Any], base: Path, adapter: Path | None = None) -> Recipe:
+    # The Trainer accepts quantized weights only with an adapter, and a new one changes no output.
+    quantized = bool(settings.get("load_in_4bit") or settings.get("load_in_8bit"))
+    from_adapter = is_adapter(beside(base, settings.get("model_name_or_path") or ""))
+    use_peft = quantized or from_adapter or settings.get("use_peft", False)
+    recipe = build_recipe(settings | NO_TRAINING | {"use_peft": use_peft}, base)
+    recipe.adapter = adapter or recipe.adapter
+    recipe.model.use_peft = quantized and recipe.adapter is None
+    return recipe
+
+
+def _rivals(start: Recipe, train: Dataset, held_out: Dataset) -> dict[str, Any]:
+    """The starting model's completions, against which a ranking judge counts wins."""
+    say(f"Sampling the starting model, {start.adapter or start.model.model_name_or_path}, to compare with.")
+    start.args.recorded_rollouts, start.args.beta = None, 0.0
+    with (
+        library_bars(hidden=start.args.disable_tqdm),
+        start.open_trainer((train, held_out)) as trainer,
+        trainer.judges.scoring_as("unscored start"),
+    ):
+        score_held_out(trainer, start, held_out)
+        return trainer.judges.state_dict()
 
 
 def score_held_out(

@@ -112,6 +112,10 @@ def _points(recipe: Recipe, splits: Splits, folder: Path, name: str, side: str, 
     with recipe.open_trainer(splits) as trainer:
         setup, judge = recipe.setup, trainer.judge_of(folder / ENDS)
         setup.resolve(run["starts"])
+        if trainer.judges.rankings:  # Until a snapshot is loaded, this is the starting model.
+            with trainer.judges.scoring_as("unscored start"):
+                judge.values()
+                score_held_out(trainer, recipe, held_out)
         tight, loose = (Candidate({end: 1.0}, judge.judge({end: 1.0})) for end in ("tight", "loose"))
         for bound in bounds:
             column = setup.names.index(name)

@@ -99,6 +99,7 @@ def train(
             **_figures(start.record, scores.after),
             "targets": {name: figure | {"weight": weights[name]} for name, figure in judged.items()},
             **({"ensured": trainer.ensured} if trainer.ensured else {}),
+            **({"judges": usage} if (usage := trainer.judges.usage()) else {}),
             "held_out": described,
             "estimator": recipe.estimator,
             "steps": trainer.state.global_step,
@@ -175,7 +176,8 @@ class _Scores(TrainerCallback):
         if not self.quiet:
             say(f"Scoring {len(self.held_out)} held-out prompts {when} training.")
         file = completions_file(Path(self.recipe.args.output_dir), when)
-        return score_held_out(self.trainer, self.recipe, self.held_out, save_to=file)
+        with self.trainer.judges.scoring_as("start" if when == "before" else "challenger"):
+            return score_held_out(self.trainer, self.recipe, self.held_out, save_to=file)
 
     def on_train_begin(self, *_: object, **__: object) -> None:
         record = self.start.record

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +23,7 @@ class Scored(NamedTuple):
     completions: list[list[object]]  # [prompts][generations]: text or messages, as in TRL's table
     turn_rewards: list[Tensor]  # As in a rollout.
     kl: Tensor | None = None  # [prompts, generations], with a KL budget. Its mean is the mean KL a token.
+    reasons: Sequence[Mapping[str, list[str | None]]] = ()  # For each prompt, what each judge said of its completions.
 
 
 def completions_file(folder: Path, when: str) -> Path:
@@ -40,6 +41,7 @@ def write_completions(path: Path, rows: Iterable[Mapping[str, object]], scores: 
             "rewards": dict(zip(scored.names, _plain(scored.rewards[index].T.tolist()), strict=True)),
             "lengths": scored.lengths[index].tolist(),
             "truncated": scored.truncated[index].tolist(),
+            **({"reasons": scored.reasons[index]} if scored.reasons and scored.reasons[index] else {}),
         }
         for index, row in enumerate(rows)
         for decoding, scored in scores.items()

@@ -61,6 +61,8 @@ class Pipeline:
             "advice": self.record.advisor,
             "warnings": self.record.warnings,
         }
+        if self.generation.judges.rankings:
+            self.stateful["rivals"] = self.generation.judges
         self.recorded: RecordedRollouts | None = None
         if path := setup.options.recorded_rollouts:
             self.source = self.recorded = self.stateful["recorded"] = RecordedRollouts(

@@ -35,7 +35,8 @@ from .pipeline import Pipeline
 from .record.model_card import ModelCard
 from .resume.changes import current_settings_kept
 from .resume.resume import Resume
-from .sources.held_out import HeldOut, Scored
+from .sources.held_out import HeldOut, KeepRivals, Scored
+from .sources.judges import Judges
 from .sources.recorded.source import RecordedRollouts
 from .sources.reward_guard import unique_names
 from .sources.rows import NumberedRows
@@ -92,6 +93,8 @@ class MultiAdvTrainer(GRPOTrainer):
         self._held_out = HeldOut(trl, self._pipeline.generation, setup.options.kl_at_most is not None)
         self._ensure = self._pipeline.stateful["ensure"] = Ensure(trl, setup, self._pipeline, self._held_out)
         self.add_callback(self._ensure)
+        if self.judges.rankings:
+            self.add_callback(KeepRivals(trl, self._held_out, self.judges, setup.options.ensure_targets))
         rank_by_fixed_weights(trl, setup)
         self._card = ModelCard(trl, setup)
         self._resume = Resume(trl, setup, self._pipeline)
@@ -114,6 +117,10 @@ class MultiAdvTrainer(GRPOTrainer):
     def score_held_out(self, dataset: Dataset, *, num_generations: int, greedy: bool = False, seed: int = 0) -> Scored:
         """Sample as training does, and score. Every rank must call this, and gets the same result."""
         return self._held_out.score(dataset, num_generations, greedy, seed)
+
+    @property
+    def judges(self) -> Judges:
+        return self._pipeline.generation.judges
 
     @property
     def text_tokenizer(self) -> Tokenizer:
@@ -173,8 +180,8 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> Tensor:
-        calculate = partial(super()._calculate_rewards, inputs, prompts)
-        return self._pipeline.generation.score(calculate, completions, completion_ids_list)
+        calculate = super()._calculate_rewards
+        return self._pipeline.generation.score(calculate, inputs, prompts, completions, completion_ids_list)
 
     # The loss
 

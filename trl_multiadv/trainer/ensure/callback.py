@@ -59,7 +59,8 @@ class Ensure(TrainerCallback):
         relative = {setup.names[column] for column, need in setup.needs.items() if need.is_relative}
         values = {}
         if not state.global_step and (self._on or relative):
-            values = self.judge.values()
+            with self._pipeline.generation.judges.scoring_as("start"):
+                values = self.judge.values()
             verdict = progress.verdicts[START] = self.judge.verdict(values)
             setup.resolve({name: figure.mean for name, figure in verdict.figures.items()})
         if unknown := sorted(relative - setup.starts.keys()):

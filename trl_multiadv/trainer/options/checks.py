@@ -13,6 +13,7 @@ from ...estimators.inputs import as_weights
 from ...estimators.noise import Noise
 from ...estimators.registry import DEFAULT_ESTIMATOR, Estimator, resolve_estimator
 from ...names import suggest
+from ...rewards.base import ranks
 from ...rewards.classifier import ACCESS_OPTIONS, outline
 from ...rewards.inspection import is_per_turn, name_of
 from ...targets import KL, Need
@@ -49,10 +50,8 @@ def check_before_loading(
     plain = [name_of(each) for each in functions if callable(each) and not isinstance(each, nn.Module)]
     if own is not None and len(plain) == len(functions):  # Otherwise TRL has yet to name some rewards.
         setup_for(tuple(unique_names(plain + own)))
-    loading = {
-        "trust_remote_code": getattr(args, "trust_remote_code", False),
-        **((args and args.model_init_kwargs) or {}),
-    }
+    loading: dict[str, object] = {"trust_remote_code": getattr(args, "trust_remote_code", False)}
+    loading |= getattr(args, "model_init_kwargs", None) or {}
     for name in (each for each in functions if isinstance(each, str)):  # TRL would make up a head that is missing.
         model = outline(name, {key: loading[key] for key in ACCESS_OPTIONS if key in loading})
         if model.config.num_labels > 1:
@@ -97,10 +96,11 @@ def _check_config(
         _refuse_trl_aggregation(args)
         _check_values(args, options, estimator)
     gated = [at for at, each in enumerate(functions) if getattr(each, "gated", False)]
+    rankings = [at for at, each in enumerate(functions) if ranks(each)]
     tasks = [task for task, share in options.task_shares.items() if share] if options.task_shares else None
     if tasks is None and options.reward_targets and options.task_column and isinstance(dataset, Dataset):
         tasks = list(filter(None, rows_by_task(dataset, options.task_column)))
-    return partial(_check_names, options, estimator, list(per_turn), gated, tasks, uses)
+    return partial(_check_names, options, estimator, list(per_turn), gated, rankings, tasks, uses)
 
 
 def _check_values(args: GRPOConfig, options: OwnOptions, estimator: Estimator) -> None:
@@ -146,6 +146,7 @@ def _check_names(
     estimator: Estimator,
     per_turn: list[int],
     gated: list[int],
+    rankings: list[int],
     tasks: Collection[str] | None,
     uses: Uses,
     reward_names: tuple[str, ...],
@@ -189,5 +190,5 @@ def _check_names(
     sampling_reward = None if sampled_by is None else column("dynamic_sampling_reward", sampled_by)
     by_turn = [names[index] for index in per_turn]
     setup = Setup(names, options, estimator, schedules, noise, needs, sampling_reward, by_turn, uses, parts)
-    refuse_clashes({**uses, **features.of_rewards(setup, gated)})
+    refuse_clashes({**uses, **features.of_rewards(setup, gated, rankings)})
     return setup

@@ -66,6 +66,8 @@ class Feature(Enum):
     NOISE = "`reward_noise`"
     STANDARDISED = "a standardised reward"
     PER_TURN = "a per-turn reward"
+    RANKING = "a judge with `mode: rank`"
+    AWAITED = "a curriculum that waits for it"
 
 
 F = Feature
@@ -119,6 +121,12 @@ CLASHES: list[tuple[Feature, list[Feature], str]] = [
     (F.TARGET, [F.WEIGHT], "The target steers {reward}, so its weight would be ignored. Leave it at 1."),
     (F.TARGET, [F.SCHEDULE], "The target steers {reward}, so its schedule would be ignored."),
     (F.TARGET, [F.NOISE], "The target would hold for the noisy labels."),
+    (
+        F.RANKING,
+        [F.TARGET, F.AWAITED, F.NOISE],
+        "A rank's score has no meaning outside its group. Use `mode: score` or `mode: rubric`.",
+    ),
+    (F.RANKING, [F.GROUP_OF_ONE], "A group of one cannot be ranked. Raise `num_generations`."),
     (F.GATE, [F.MET_BY_ZERO], "Failing the gate scores 0, and so would meet the target. Remove `only_if`."),
     (F.ENSURE, [F.SHARDING], "Sharded weights and their optimizer's copy cannot be swapped. Use DDP, or turn it off."),
     (F.ENSURE, [F.BEST_CHECKPOINT], "Both choose the model that is handed over."),

@@ -79,7 +79,7 @@ def of_arguments(dataset: object, keywords: Mapping[str, object]) -> Uses:
     }
 
 
-def of_rewards(setup: Setup, gated: Iterable[int]) -> Uses:
+def of_rewards(setup: Setup, gated: Iterable[int], rankings: Iterable[int]) -> Uses:
     """Those that show only once the rewards have their names."""
     names, estimator, weights = setup.names, setup.estimator, setup.options.reward_weights
     divided = [name for at, name in enumerate(names) if estimator.method.whitens or estimator.scale(at) != "none"]
@@ -93,6 +93,10 @@ def of_rewards(setup: Setup, gated: Iterable[int]) -> Uses:
         ),
         F.MET_BY_ZERO: _each("a target that 0 meets, on", met_by_zero),
         F.GATE: _each("`only_if` on", (names[at] for at in gated)),
+        F.RANKING: _each("the ranking judge", (names[at] for at in rankings)),
+        F.AWAITED: _each(
+            "a curriculum after", (each.after for each in setup.schedules.values() if isinstance(each, Curriculum))
+        ),
         F.WEIGHT: _each("a weight for", weighted),
         F.CURRICULUM: any(isinstance(each, Curriculum) for each in setup.schedules.values()),
         F.STANDARDISED: _each(f"{estimator.name}'s scaling of", divided if estimator.built_in else ()),

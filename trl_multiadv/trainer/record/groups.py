@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..options.setup import Setup
 from ..rollout import Placement, Rollout
+from ..sources.judges import reasons_of
 from ..stages import Assignment, ByTurn
 
 
@@ -34,6 +35,8 @@ def logged_groups(
         if setup.options.log_reward_text:
             group |= {"prompt": rollout.prompts[first], "completions": rollout.completions[first : first + size][real]}
             group["truncated"] = truncated[index][real]
+            if reasons := reasons_of(rollout, names, slice(first, first + real.stop)):
+                group["reasons"] = reasons
         if credit.by_turn is not None:
             group["turns"] = _turns(names, index, rollout.turn_rewards[first : first + size], credit.by_turn)
         yield group

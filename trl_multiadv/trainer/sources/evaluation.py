@@ -11,6 +11,7 @@ from ..attach.randomness import isolated_rng
 from ..attach.vllm_engine import expire_weights
 from ..rollout import Inputs, Rollout, written
 from .generation import Generation
+from .judges import Role
 
 
 class Evaluation:
@@ -43,7 +44,10 @@ class Evaluation:
 
     def rollouts(self, inputs: Inputs, weights: Tensor) -> tuple[Rollout, list[Rollout]]:
         """Cut the padding from the gathered scores, and mask it in this rank's batch."""
-        rollout = self._generation.roll_out(inputs)
+        trl, judges = self._trl, self._generation.judges
+        role: Role = "challenger" if trl.state.global_step else "start"
+        with judges.scoring_as(role), judges.held_out(0, trl.num_generations_eval):
+            rollout = self._generation.roll_out(inputs)
         batch, total = rollout.batch, len(rollout.rewards)
         real = min(total, self._rows_left or total)
         self._rows_left = max(self._rows_left - real, 0)

@@ -14,6 +14,7 @@ from ..attach.prefill import Prefill
 from ..attach.stop_strings import StopStrings
 from ..options.context import Context
 from ..rollout import Inputs, Rollout
+from .judges import Judges
 from .reward_guard import guarded_rewards
 from .row_tools import RowTools
 from .rows import gather_indices, unnumbered
@@ -26,8 +27,7 @@ class Generation:
     def __init__(self, trl: TRL, per_turn: Sequence[str], task_column: str | None, warn: Callable[[str], None]) -> None:
         self._trl, self._task_column, self._warn = trl, task_column, warn
         self.stops, self._prefill = StopStrings(trl), Prefill(trl, warn)
-        self._context = Context(trl.model_config, trl.args)
-        self.row_tools = RowTools(trl)
+        self.row_tools, self.judges = RowTools(trl), Judges(trl, warn)
         self._prompts: list[list[int]] = []
         self._tool_masks: list[list[int]] | None = None
         self._returned: dict[str, list[object]] = {name: [] for name in per_turn}
@@ -80,11 +80,21 @@ class Generation:
         ]
         self._lengths = trl.gather(torch.tensor(local, device=trl.device)).cpu()
 
-    def score(self, calculate: Callable[..., Tensor], completions: list[Turns], ids: list[list[int]]) -> Tensor:
+    def score(
+        self,
+        calculate: Callable[..., Tensor],
+        rows: Inputs,
+        asked: list[Turns],
+        completions: list[Turns],
+        ids: list[list[int]],
+    ) -> Tensor:
         prompts, self._prompts = self._prompts, []
         if prompts:  # `check` also scores text that no model wrote.
             completions = with_tags(self._trl, completions, prompts, ids, self.row_tools.offered, self._tool_masks)
-        rewards = guarded_rewards(self._trl, partial(calculate, completions, ids), len(ids), self._returned)
+        rows = self.judges.with_columns(rows, asked, completions)
+        rewards = guarded_rewards(
+            self._trl, partial(calculate, rows, asked, completions, ids), len(ids), self._returned
+        )
         self._rewards = rewards.detach().to("cpu", copy=True)
         return rewards
 

@@ -6,12 +6,14 @@ import torch
 from datasets import Dataset
 from torch import Tensor
 from tqdm.auto import tqdm
+from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from ...runs.completions import Scored
 from ..attach.adapter import TRL
 from ..attach.randomness import isolated_rng
 from ..rollout import Batch, joined, sequences, written
 from .generation import Generation
+from .judges import Judges, reasons_of
 
 
 class HeldOut:
@@ -25,6 +27,9 @@ class HeldOut:
         rows = [index for index in range(len(dataset)) for _ in range(generations)]
         # A training batch is known to fit in memory while generating.
         size = max(args.generation_batch_size, args.per_device_eval_batch_size * accelerator.num_processes)
+        judges = self._generation.judges
+        if judges.rankings and judges.role == "groups":
+            size = args.generation_batch_size  # It holds whole groups.
         label, hidden = "Greedy" if greedy else "Sampling", args.disable_tqdm or not accelerator.is_main_process
 
         parts, sums, with_kl = [], [], self._measures_kl and not greedy
@@ -35,7 +40,9 @@ class HeldOut:
                 for start in tqdm(range(0, len(rows), size), label, leave=False, disable=hidden):
                     real = rows[start : start + size]
                     padded = real + real[-1:] * (-len(real) % accelerator.num_processes)
-                    rollout = self._generation.roll_out([dataset[row] for row in padded[trl.own_rows(len(padded))]])
+                    own = [dataset[row] for row in padded[trl.own_rows(len(padded))]]
+                    with judges.held_out(start, generations, greedy):
+                        rollout = self._generation.roll_out(own)
                     parts.append(replace(rollout, batch={}).select(list(range(len(real)))))
                     sums += [self._kl(rollout.batch)[: len(real)]] if with_kl else []
         finally:
@@ -46,7 +53,9 @@ class HeldOut:
         )
         completions = [list(whole.completions[start : start + generations]) for start in starts]
         kl = _per_token(*torch.cat(sums).T).view(-1, generations) if sums else None
-        return Scored(list(trl.reward_names), rewards, lengths, truncated, completions, whole.turn_rewards, kl)
+        names = list(trl.reward_names)
+        reasons = [reasons_of(whole, names, slice(start, start + generations)) for start in starts]
+        return Scored(names, rewards, lengths, truncated, completions, whole.turn_rewards, kl, reasons)
 
     @torch.no_grad()
     def _kl(self, batch: Batch) -> Tensor:
@@ -56,6 +65,24 @@ class HeldOut:
         logps, _, _ = trl.logprobs(trl.model, *sequences(batch), mask.size(1), batch_size=size)
         gaps = ((batch["ref_per_token_logps"] - logps) * mask).float()
         return trl.gather(torch.stack([(gaps.expm1() - gaps).sum(1), mask.sum(1)], dim=1)).cpu().double()
+
+
+class KeepRivals(TrainerCallback):
+    """Samples the starting model on the Trainer's evaluation prompts, for a ranking to compare later models with."""
+
+    def __init__(self, trl: TRL, held_out: HeldOut, judges: Judges, validates: bool) -> None:
+        self._trl, self._held_out, self._judges, self._validates = trl, held_out, judges, validates
+
+    def on_train_begin(self, args: object, state: TrainerState, control: TrainerControl, **_: object) -> None:
+        trl, sets = self._trl, self._trl.eval_dataset
+        if state.global_step or sets is None:
+            return
+        if self._judges.has_rivals and self._validates:
+            return  # Measuring the start has already sampled these prompts.
+        with self._judges.scoring_as("unscored start"):
+            for rows in sets.values() if isinstance(sets, dict) else [sets]:
+                listed = rows if isinstance(rows, Dataset) else Dataset.from_list(list(rows))
+                self._held_out.score(listed, trl.num_generations_eval, False, trl.args.seed)
 
 
 def _per_token(sums: Tensor, tokens: Tensor) -> Tensor:
