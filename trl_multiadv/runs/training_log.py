@@ -42,6 +42,8 @@ class TrainingLog:
     parts: dict[Curve, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
     """For each curve, arrays whose three rows are steps, sums and counts."""
     pushed: dict[str, list[Example]] = field(default_factory=lambda: defaultdict(list))
+    lowered: dict[str, list[Example]] = field(default_factory=dict)
+    """Like `pushed`, but down, and only for rewards that give reasons."""
     disputed: list[Example] = field(default_factory=list)
     unsolved: Unsolved = field(default_factory=Unsolved)
     latest: deque[Group] = field(default_factory=lambda: deque(maxlen=LATEST_GROUPS))
@@ -92,6 +94,8 @@ class TrainingLog:
                 tally(Curve("size", name), np.abs(sizes))
                 if "completions" in first:
                     self.pushed[name] = _best(self.pushed[name], groups, values)
+                if "reasons" in first and any(name in group["reasons"] for group in groups):
+                    self.lowered[name] = _best(self.lowered.get(name, []), groups, -values)
             if "completions" in first:
                 # What the rewards' terms cancel of each other, in the completion where that is most.
                 cancelled = np.minimum(contributions.clip(min=0).sum(0), -contributions.clip(max=0).sum(0))

@@ -25,6 +25,7 @@ class Completion(NamedTuple):
     rewards: dict[str, float | None]
     contributions: dict[str, float]
     cut_off: bool
+    reasons: dict[str, str]
 
 
 @dataclass
@@ -106,6 +107,7 @@ def distinct(group: Json, first: int | None = None) -> list[Completion]:
             {name: values[row] for name, values in group["rewards"].items()},
             {name: values[row] for name, values in (group.get("contributions") or {}).items()},
             "truncated" in group and group["truncated"][row],
+            {name: said[row] for name, said in group.get("reasons", {}).items() if said[row]},
         )
         for row, *others in sorted(rows.values(), key=lambda each: (first not in each, -len(each)))
     ]
