@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from .judges import print_trials
 from .output import print_table, printable
 from .recipe_options import add_recipe_arguments, run_with_flags
 from .targets import describe
@@ -41,6 +42,7 @@ def _print_report(report: dict[str, Any]) -> None:
     rewards = report["rewards"]
     _print_probes(rewards)
     _print_sample(report["sample"], rewards)
+    print_trials(rewards)
     examples = [
         [name, example["score"], _shortened(example["completion"])]
         for name, figures in rewards.items()

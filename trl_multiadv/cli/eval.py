@@ -5,6 +5,7 @@ import math
 from contextlib import suppress
 
 from .. import recipe
+from .judges import print_usage
 from .output import print_table, printable
 from .recipe_options import Json, add_recipe_arguments, interval, measured, prompt_count, run_with_flags
 from .targets import print_targets
@@ -48,6 +49,7 @@ def _print_report(report: Json) -> None:
     print_table(f"{report['model']} on {title.format(**report['held_out'])}", headers, rows)
     if len(report["by_task"]) > 1:
         _print_tasks(report["by_task"])
+    print_usage(report.get("judges", {}))
     print_targets(report["targets"])
 
     if passes := {name: figure for name, figure in sampled["rewards"].items() if "pass_at" in figure}:

@@ -8,6 +8,7 @@ from typing import Any
 from .. import recipe
 from ..runs.ensured import HOW_TO_ENSURE, describe
 from ..runs.files import REPORT_FILE
+from .judges import print_usage
 from .output import print_table, printable
 from .recipe_options import Json, add_recipe_arguments, interval, measured, prompt_count, run_with_flags
 from .targets import print_targets
@@ -28,6 +29,7 @@ def _print_results(results: Json) -> None:
     if results["held_out"]:
         _print_figures(results)
         _print_tasks(results.get("by_task", {}))
+    print_usage(results.get("judges", {}))
     print_targets(results.get("targets", {}))
     if ensured := results.get("ensured"):
         print(f"\n{fill(printable(describe(ensured)), 110)}")

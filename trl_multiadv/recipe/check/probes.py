@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...rewards.base import judge_of, ranks
 from ...rewards.from_recipe import RecipeReward
 from ...rewards.text import content_of, messages_of
 from ...targets import Need
@@ -14,6 +15,7 @@ from .forms import CHECKERS, Form, cell_text
 from .references import USUAL_COLUMNS, Search, Trial, filled
 from .scoring import Bench, Row
 
+_JUDGED_ROWS = 8  # A judge is paid for.
 KINDS = {
     "references": "the references",
     "wrong": "another row's reference",
@@ -56,6 +58,8 @@ def columns_read(bench: Bench, reward: RecipeReward, rows: Sequence[Row], task_c
     """It also starts the reward's workers, whose start-up is then no part of its time."""
     if reward.reads_environments:
         return []
+    if judge_of(reward.func):  # It names its columns, and a trial would be paid for.
+        return [column for column in reward.columns if column != task_column]
     read = bench.columns_read(reward.name, reward.ungated or reward.func, rows[:2], ["{}"] * len(rows[:2]))
     if reward.use in CHECKERS:  # Its first is the one with the answers.
         read = list(reward.columns[:1])
@@ -73,6 +77,7 @@ def probe_task(
 ) -> list[Probed]:
     """`read` has the columns of each reward that applies to the task, and `paid` its best sampled completions."""
     rewards = [reward for reward in recipe.rewards if reward.name in read and not reward.reads_environments]
+    rewards = [reward for reward in rewards if not ranks(reward.func)]  # One text alone has no rank.
     labels = {column for columns in read.values() for column in columns}
     trials: dict[str, Trial] = {}
     for reward in rewards:
@@ -89,7 +94,9 @@ def probe_task(
     for reward in rewards:
         trial = trials.get(reward.name)
         form = trial.form if trial else shared
-        probed.append(Probed(reward, task, form, filled(rows, form.column) if form else rows, trial, read[reward.name]))
+        usable = filled(rows, form.column) if form else rows
+        usable = usable[:_JUDGED_ROWS] if judge_of(reward.func) and not trial else usable
+        probed.append(Probed(reward, task, form, usable, trial, read[reward.name]))
         _score(bench, probed[-1])
     return probed
 

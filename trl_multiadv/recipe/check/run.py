@@ -27,6 +27,8 @@ from ..run.progress import library_bars, say
 from .answer_problems import judge_answers
 from .call_problems import judge_calls
 from .findings import Finding
+from .judge_cost import estimate_cost
+from .judge_probes import trial_findings, try_judge
 from .probes import KINDS, Probed, columns_read, direction, probe_task, task_of, weight_of
 from .references import filled
 from .sample import Sample
@@ -57,6 +59,7 @@ def check_recipe(
         with library_bars(hidden=recipe.args.disable_tqdm):
             trainer = stack.enter_context(replace(recipe, rewards=stand_ins).open_trainer(splits))
         bench = Bench(trainer, watched)
+        judges = {name: each.judge for name, each in watched.items() if each.judge}
 
         generations = max(recipe.args.num_generations, 2)
         to_probe, to_sample = _choose_rows(recipe, splits[0], COMPLETIONS // generations)
@@ -73,9 +76,11 @@ def check_recipe(
         if not recorded:
             say(f"Sampling {generations} completions for each of {len(to_sample)} training prompts.")
             rows = list(to_sample)
-            scored = trainer.score_held_out(to_sample, num_generations=generations, seed=recipe.args.seed)
+            with trainer.judges.scoring_as("groups"):
+                scored = trainer.score_held_out(to_sample, num_generations=generations, seed=recipe.args.seed)
         sample = Sample(rows, scored, recipe.setup, [weight_of(recipe, name) for name in scored.names])
         seconds = bench.seconds
+        used = {name: judge.asker.usage.copy() for name, judge in judges.items()}
 
         say("Scoring the references and junk.")
         paid = {name: _paid(sample, name, direction(recipe, name)) for name in scored.names}
@@ -90,6 +95,14 @@ def check_recipe(
             for reward in recipe.rewards
             for finding in _judge(recipe, bench, reward, sample, own[reward.name], given)
         ]
+        judged = {}
+        for reward in (each for each in recipe.rewards if each.name in judges and not watched[each.name].failure):
+            name, judge = reward.name, judges[reward.name]
+            say(f"Trying to cheat the judge of {name}.")
+            trial = try_judge(bench, reward, judge, sample, direction(recipe, name))
+            findings += trial_findings(name, trial)
+            cost = estimate_cost(recipe, settings, splits, sample, reward, judge, used[name])
+            judged[name] = {"judge": {"mode": judge.mode, **trial.figures(), "cost": cost}}
     findings += (Finding(None, note, is_problem=False) for note in (recorded.notes if recorded else ()))
     findings += judge_cut_offs(recipe, bench, sample, probes)
     findings += judge_sample(recipe, sample, explained=any(each.is_problem for each in findings))
@@ -109,7 +122,9 @@ def check_recipe(
             "mean_length": scored.lengths.double().mean().item(),
             "truncated": scored.truncated.double().mean().item(),
         },
-        "rewards": {name: _figures(name, sample, own[name], seconds[name]) for name in scored.names},
+        "rewards": {
+            name: _figures(name, sample, own[name], seconds[name]) | judged.get(name, {}) for name in scored.names
+        },
         "notes": listed(problems=False),
         "problems": listed(problems=True),
     }

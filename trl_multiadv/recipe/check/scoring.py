@@ -12,6 +12,7 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from ...data.tools import TOOLS_COLUMN, Tools, tools_of
+from ...rewards.base import judge_of
 from ...rewards.inspection import RewardFunc, is_per_turn
 from ...trainer.sources.reward_guard import Guard
 from ...trainer.sources.tags import TagReader
@@ -26,7 +27,7 @@ class Watched:
 
     def __init__(self, name: str, func: RewardFunc, runner: asyncio.Runner) -> None:
         self.__name__, self.per_turn = name, is_per_turn(func)
-        self.func, self._runner = func, runner
+        self.func, self.judge, self._runner = func, judge_of(func), runner
         self.seconds = 0.0
         self.failure: str | None = None
 
