@@ -24,6 +24,7 @@ rewards:
     use: reward_model
     model: cross-encoder/ms-marco-MiniLM-L6-v2
     at_least: start
+validation_size: 64                 # The prompts on which `start` is measured.
 
 num_generations: 4
 num_generations_eval: 2
@@ -31,7 +32,7 @@ per_device_train_batch_size: 16     # completions: 4 prompts × 4
 per_device_eval_batch_size: 64
 max_completion_length: 32
 learning_rate: 5e-4
-max_steps: 80
+max_steps: 40
 activation_checkpointing: false
 
 output_dir: runs/reward_model

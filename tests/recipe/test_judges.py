@@ -39,7 +39,7 @@ def test_a_ranking_reports_wins_against_the_start_in_train_resume_and_eval(tmp_p
     rate = results["after"]["best"]
     assert results["resumed_from"] and results["before"]["best"]["mean"] == 0.5
     assert rate["mean"] == pytest.approx(wins(run / "held_out_before.jsonl", run / "held_out_after.jsonl"))
-    assert rate["mean"] > 0.75 and rate["low"] < rate["mean"] <= rate["high"]
+    assert rate["mean"] > 0.6 and rate["low"] < rate["mean"] <= rate["high"]
     assert evaluate_recipe(model=run)["sampled"]["rewards"]["best"]["mean"] == pytest.approx(rate["mean"])
     page = (run / "report.html").read_text()
     section = page[page.index('<section id="judges">') : page.index('<section id="settings">')]

@@ -61,10 +61,13 @@ class Form:
 
     @property
     def schema(self) -> dict[str, object]:
-        # llama.cpp enforces the bounds of whole numbers only.
-        is_whole = self.low % 1 == self.high % 1 == 0 and self.high - self.low > 1
-        low, high = (int(self.low), int(self.high)) if is_whole else (self.low, self.high)
-        number = {"type": "integer" if is_whole else "number", "minimum": low, "maximum": high}
+        low, high = self.low, self.high
+        # llama.cpp enforces the bounds of whole numbers only, so other scales are given as their steps.
+        if low % 1 == high % 1 == 0 and high - low > 1:
+            number = {"type": "integer", "minimum": int(low), "maximum": int(high)}
+        else:
+            steps = (round(low + (high - low) * step / 20, 9) for step in range(1, 20))
+            number = {"type": "number", "enum": [low, *steps, high]}
         scores = {"type": "array", "items": number, "minItems": self.count, "maxItems": self.count}
         value = {"score": number, "met": {"type": "boolean"}, "scores": scores}[self.key]
         fields = {"reason": {"type": "string"}, self.key: value}
