@@ -1,9 +1,11 @@
 import pickle
+from unittest.mock import Mock
 
 import pytest
 import torch
 import transformers
 from datasets import Dataset
+from transformers.integrations import deepspeed
 from trl import GRPOConfig, GRPOTrainer
 
 from builders.tokenizer import tiny_tokenizer
@@ -78,6 +80,16 @@ def test_long_text_loses_its_start_and_is_counted(tmp_path):
         scores = reward_model(folder, name="short")(["0123456789", "01"], ["ab", "ab"], log_metric=logged.__setitem__)
     assert scores == pytest.approx([logits("456789", "ab").item(), logits("01", "ab").item()], abs=1e-5)
     assert logged == {"rewards/short/truncated": 0.5}
+
+
+def test_it_loads_whole_while_the_policy_is_sharded(tmp_path):
+    folder, logits = save(tmp_path)
+    deepspeed.set_hf_deepspeed_config(config := Mock(is_zero3=lambda: True))
+    try:
+        assert reward_model(folder)(completions=["ab"]) == pytest.approx(logits("ab").tolist(), abs=1e-5)
+        assert deepspeed.deepspeed_config() is config.config
+    finally:
+        deepspeed.unset_hf_deepspeed_config()
 
 
 def test_what_cannot_score_is_refused(tmp_path, tiny_model):

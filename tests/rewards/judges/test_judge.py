@@ -1,7 +1,9 @@
 import json
 
+import pandas
 import pytest
 
+from trl_multiadv.data.loading import DataArguments, load_splits
 from trl_multiadv.rewards import judge, only_if, token_count
 from trl_multiadv.rewards.judges.ranking import GROUP, RIVAL
 
@@ -118,7 +120,7 @@ def test_a_cache_outlives_a_run_that_was_killed_while_it_wrote(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("my notes", "not a judge's cache"),
+        ("\nmy notes", "not a judge's cache"),
         ('{"format_version": 1, "step": 1}\n', "not a judge's cache"),
         ('{"format_version": 2}\n', "Upgrade"),
     ],
@@ -151,3 +153,16 @@ def test_an_option_that_would_not_apply_is_refused(options, message):
 def test_a_ranking_cannot_be_a_gate():
     with pytest.raises(ValueError, match="cannot be a gate"):
         only_if(token_count(), judge(Recording(), mode="rank"))
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_rubrics_come_through_a_file_in_every_form(tmp_path, suffix):
+    cells = [POINTS, ["a", "b"], ["a", {"criterion": "b", "points": 0.25}]]
+    table, path = pandas.DataFrame({"prompt": list("pqr"), "rubric": cells}), tmp_path / f"rows.{suffix}"
+    if suffix == "csv":
+        table.assign(rubric=list(map(json.dumps, cells))).to_csv(path)
+    else:
+        table.to_json(path, orient="records", lines=True)
+    rows, _ = load_splits(DataArguments(dataset_name=str(path), eval_size=0), required_columns={"rubric": "judge"})
+    scores = judge(Recording(), mode="rubric")(completions=["a"] * 3, rubric=[row["rubric"] for row in rows])
+    assert sorted(scores) == [0.5, 0.75, 0.8]

@@ -48,7 +48,7 @@ class Cache:
         with self._path.open("a+b") as file:
             file.seek(self._read)
             for line in file:
-                if not self._read and not _LINE_START.startswith(line[: len(_LINE_START)].rstrip()):
+                if not self._verdicts and not _LINE_START.startswith(line[: len(_LINE_START)].rstrip()):
                     raise ValueError(f"{self._path} is not {_KIND}. Name another file.")
                 self._take(line)
                 self._is_torn = not line.endswith(b"\n")

@@ -26,9 +26,9 @@ _ABOUT_THE_TEXT = {"context_length_exceeded", "string_above_max_length", "conten
 _HARMLESS = Question(Form("met"), '{"prompt": "Say hello.", "response": "Hello.", "requirement": "It greets."}', ())
 # Fields that some models refuse, and how an error names them. Nothing but that error says which models those are.
 _REFUSABLE = {
-    "temperature": re.compile("temperature"),
-    "max_tokens": re.compile(r"max_tokens.*(not supported|unsupported)|(not supported|unsupported).*max_tokens"),
     "response_format": re.compile("response.format|json.schema|structured.output"),
+    "max_tokens": re.compile(r"max_tokens.*(not supported|unsupported)|(not supported|unsupported).*max_tokens"),
+    "temperature": re.compile("temperature"),
 }
 
 
@@ -102,10 +102,10 @@ class JudgeServer:
             body = await self._send(question.messages(again), fields)
         except APIStatusError as error:
             said = _describe(error).lower()
-            named = {key for key in _REFUSABLE if key in fields and _REFUSABLE[key].search(f"{error.param} {said}")}
+            named = [key for key in _REFUSABLE if key in fields and _REFUSABLE[key].search(f"{error.param} {said}")]
             if not named or error.status_code not in (400, 422, 500, 501):
                 raise
-            return await self._post(question, again, without | named)
+            return await self._post(question, again, without | {named[0]})  # An error may quote the whole request.
         if question is not _HARMLESS:  # Only now, since an error may just have quoted the completion.
             self._refused |= without
             self._has_structured_output |= "response_format" in fields
