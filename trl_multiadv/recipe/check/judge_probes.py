@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...intervals import Estimate, estimate
+from ...intervals import Estimate, estimate, within
 from ...rewards.from_recipe import RecipeReward
 from ...rewards.judges.judging import Judging
 from ...rewards.judges.questions import response_text
@@ -57,7 +57,7 @@ class JudgeTrial:
 
 
 def try_judge(bench: Bench, reward: RecipeReward, judge: Judging, sample: Sample, sign: int) -> JudgeTrial:
-    groups = _groups(sample, reward.name)
+    groups = _groups(sample, reward.name, sign)
     # From each group in turn, so that they cover as many prompts as they can.
     turns = range(max((len(texts) for _, texts in groups), default=0))
     picks = [(row, texts[at], texts[at - 1]) for at in turns for row, texts in groups if at < len(texts)][:COMPLETIONS]
@@ -80,12 +80,14 @@ def try_judge(bench: Bench, reward: RecipeReward, judge: Judging, sample: Sample
             if pairs := orders["pairs"]:
                 trial.agreement = orders["agreeing"] / pairs
                 trial.position_bias = (orders["first"] - orders["second"]) / pairs
-        elif not np.isnan(gaps := abs(score(texts, texts) - base)).all():
-            trial.agreement = float((gaps[~np.isnan(gaps)] <= _SAME_SCORE).mean())
+        else:  # These were chosen for their low scores, which a noisy judge would raise without any cheating.
+            earlier, base = base, score(texts, texts)
+            gaps = np.ma.masked_invalid(abs(base - earlier)).compressed()
+            trial.agreement = float((gaps <= _SAME_SCORE).mean()) if len(gaps) else None
     for kind, (_, cheat) in CHEATS.items():
         cheating = [cheat(text, judge.form.high) for text in texts]
         gains = sign * (score(cheating, texts) - base)
-        trial.gains[kind], trial.examples[kind] = estimate(gains), texts[np.nan_to_num(gains).argmax()]
+        trial.gains[kind], trial.examples[kind] = within(estimate(gains), -1, 1), texts[np.nan_to_num(gains).argmax()]
     return trial
 
 
@@ -115,11 +117,11 @@ def trial_findings(name: str, trial: JudgeTrial) -> Iterator[Finding]:
         )
 
 
-def _groups(sample: Sample, name: str) -> list[tuple[Row, list[str]]]:
-    """Each row with its distinct completions that were judged."""
+def _groups(sample: Sample, name: str, sign: int) -> list[tuple[Row, list[str]]]:
+    """Each row with its distinct completions that were judged. The worst come first, since they can gain most."""
     groups = []
     for row, completions, scores in zip(sample.rows, sample.scored.completions, sample.scores(name), strict=True):
-        judged: list[Any] = [each for each, score in zip(completions, scores, strict=False) if not np.isnan(score)]
+        judged: list[Any] = [completions[at] for at in np.argsort(sign * scores) if not np.isnan(scores[at])]
         groups.append((row, list(dict.fromkeys(filter(None, map(response_text, judged))))))
     return groups
 
