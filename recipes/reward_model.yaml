@@ -1,4 +1,5 @@
 # Answer complaints in a positive tone, as a sentiment classifier scores it, without ignoring the complaint.
+# It takes about ten minutes on one CPU core.
 #   trl-multiadv train --config reward_model
 # The same run without the target, in which the model games the classifier:
 #   trl-multiadv train --config reward_model --reward_targets '{relevant: null}' --reward_weights 1 0 --output_dir runs/gamed
@@ -23,8 +24,7 @@ rewards:
   - name: relevant                  # A search reranker: how well the reply matches the complaint.
     use: reward_model
     model: cross-encoder/ms-marco-MiniLM-L6-v2
-    at_least: start
-validation_size: 64                 # The prompts on which `start` is measured.
+    at_least: -2                    # A logit. The untrained model scores about -6, and often misses the point.
 
 num_generations: 4
 num_generations_eval: 2
