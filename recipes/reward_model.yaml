@@ -25,6 +25,8 @@ rewards:
     use: reward_model
     model: cross-encoder/ms-marco-MiniLM-L6-v2
     at_least: -2                    # A logit. The untrained model scores about -6, and often misses the point.
+ensure_targets: true
+validation_size: 64
 
 num_generations: 4
 num_generations_eval: 2

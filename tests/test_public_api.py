@@ -142,6 +142,7 @@ def test_exports_and_their_signatures():
     assert trl_multiadv.__all__ == [
         "MultiAdvConfig",
         "MultiAdvTrainer",
+        "async_loop",
         "compute_advantages",
         "explain_advantages",
         "rewards",

@@ -40,8 +40,12 @@ def test_a_gpu_launcher_config_does_not_turn_on_bfloat16_on_a_cpu(tmp_path, monk
     assert load(write_recipe(tmp_path, "m"), use_cpu=True).args.mixed_precision == "no"
 
 
+class Arguments(dict):
+    checked_setup = None
+
+
 def test_qlora_keys_reach_the_trainer(tmp_path, monkeypatch):
-    monkeypatch.setattr(built, "MultiAdvTrainer", dict)
+    monkeypatch.setattr(built, "MultiAdvTrainer", Arguments)
     given = load(write_recipe(tmp_path, "m"), load_in_4bit=True, use_bnb_nested_quant=True).build_trainer(([], None))
     assert given["quantization_config"].load_in_4bit and given["quantization_config"].bnb_4bit_use_double_quant
     assert given["peft_config"].r == 4
@@ -76,7 +80,7 @@ def test_the_gsm8k_recipe_takes_a_folder_or_a_file(shared_data, source, rows):
 
 @pytest.mark.parametrize("device_map", [None, "auto"])
 def test_one_process_takes_one_of_several_gpus_unless_told_to_spread(tmp_path, monkeypatch, capsys, device_map):
-    monkeypatch.setattr(built, "MultiAdvTrainer", dict)
+    monkeypatch.setattr(built, "MultiAdvTrainer", Arguments)
     recipe = load(write_recipe(tmp_path, "m"), model_init_kwargs=device_map and {"device_map": device_map})
     recipe.args._n_gpu = 4  # As the Trainer's config counts them.
     args = recipe.build_trainer(([], None))["args"]
