@@ -27,6 +27,7 @@ class Generation:
     def __init__(self, trl: TRL, per_turn: Sequence[str], task_column: str | None, warn: Callable[[str], None]) -> None:
         self._trl, self._task_column, self._warn = trl, task_column, warn
         self.stops, self._prefill = StopStrings(trl), Prefill(trl, warn)
+        self._context = Context(trl.model_config, trl.args)
         self.row_tools, self.judges = RowTools(trl), Judges(trl, warn)
         self._prompts: list[list[int]] = []
         self._tool_masks: list[list[int]] | None = None
