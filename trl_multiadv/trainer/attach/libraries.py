@@ -50,6 +50,7 @@ class Config(Protocol):
     """A model's, its generation's or its adapter's. Each has some of these."""
 
     dtype: torch.dtype | None
+    num_labels: int
     stop_strings: list[str] | None
 
     def get_text_config(self) -> Self: ...

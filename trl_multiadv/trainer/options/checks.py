@@ -19,6 +19,7 @@ from ...rewards.inspection import is_per_turn, name_of
 from ...targets import KL, Need
 from ...weights.schedules import parse_schedule
 from ..attach.environments import check_weight_count, own_reward_names
+from ..attach.libraries import Transformer
 from ..config import MultiAdvConfig
 from ..objectives import OBJECTIVES
 from ..sources.reward_guard import unique_names
@@ -53,7 +54,7 @@ def check_before_loading(
     loading: dict[str, object] = {"trust_remote_code": getattr(args, "trust_remote_code", False)}
     loading |= getattr(args, "model_init_kwargs", None) or {}
     for name in (each for each in functions if isinstance(each, str)):  # TRL would make up a head that is missing.
-        model = outline(name, {key: loading[key] for key in ACCESS_OPTIONS if key in loading})
+        model: Transformer = outline(name, {key: loading[key] for key in ACCESS_OPTIONS if key in loading})
         if model.config.num_labels > 1:
             raise ValueError(f"{name!r} has several labels. Pass rewards.reward_model({name!r}, label=...).")
     return setup_for

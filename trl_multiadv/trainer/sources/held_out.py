@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from ...runs.completions import Scored
-from ..attach.adapter import TRL
+from ..attach.adapter import TRL, dataset_from_rows
 from ..attach.randomness import isolated_rng
 from ..rollout import Batch, joined, sequences, written
 from .generation import Generation
@@ -81,7 +81,7 @@ class KeepRivals(TrainerCallback):
             return  # Measuring the start has already sampled these prompts.
         with self._judges.scoring_as("unscored start"):
             for rows in sets.values() if isinstance(sets, dict) else [sets]:
-                listed = rows if isinstance(rows, Dataset) else Dataset.from_list(list(rows))
+                listed = rows if isinstance(rows, Dataset) else dataset_from_rows(list(rows))
                 self._held_out.score(listed, trl.num_generations_eval, False, trl.args.seed)
 
 
