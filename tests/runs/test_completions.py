@@ -11,7 +11,7 @@ def test_a_tool_calls_arguments_are_kept_and_a_rows_credentials_and_bytes_are_no
         {"role": "tool", "content": "https://me:hush@example.org"},
     ]
     tables = {"rewards": np.array([[[np.nan]]]), "lengths": np.array([[3]]), "truncated": np.array([[False]])}
-    scored = SimpleNamespace(names=["opened"], completions=[[turns]], **tables)
+    scored = SimpleNamespace(names=["opened"], completions=[[turns]], reasons=(), **tables)
     write_completions(tmp_path / "file", [{"prompt": "Open", "api_key": "hush", "image": b"\x89"}], {"sampled": scored})
     [line] = read_completions(tmp_path / "file")
     assert line["row"] == {"prompt": "Open", "image": "(bytes)"} and line["rewards"] == {"opened": [None]}

@@ -12,7 +12,7 @@ PAGE = Path(__file__).parents[3] / "docs" / "trainer.md"
 def manual_table():
     rows = ["| this | cannot take | why |", "|---|---|---|"]
     for first, others, reason in CLASHES:
-        why = reason.format("it", "it", reward="the reward")
+        why = reason.format("it", "it", reward="the reward", named="the reward")
         why = "It" + why[2:] if why.startswith("it ") else why
         rows.append(f"| {first.value} | {'; '.join(other.value for other in others)} | {why} |")
     return "\n".join(rows)

@@ -71,8 +71,8 @@ class Feature(Enum):
 
 
 F = Feature
-_SUM = "Have {reward} return each completion's sum."
-# In a reason, {0} and {1} are the two features as the user gave them, and {reward} is the reward that they concern.
+_SUM = "Instead, have {named} return each completion's sum."
+# In a reason, {0} and {1} are the two features as the user gave them, and {reward} or {named} is their reward.
 CLASHES: list[tuple[Feature, list[Feature], str]] = [
     (F.RECORDED, [F.TARGET, F.CURRICULUM], "{1} steers by the model's own samples. Use weights, or a linear schedule."),
     (F.RECORDED, [F.ENSURE, F.VALIDATION, F.KL_BUDGET], "{1} judges the model by its own samples."),
@@ -169,5 +169,5 @@ def refuse_clashes(uses: Uses) -> None:
         for second in others:
             for (own, left), (other, right) in product(named(first).items(), named(second).items()):
                 if own is None or other is None or own == other:
-                    why = reason.format(left, right, reward=repr(own or other))
+                    why = reason.format(left, right, reward=repr(own or other), named=f"reward {own or other!r}")
                     raise ValueError(f"{left} cannot take {right}. {why}")
