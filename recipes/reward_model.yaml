@@ -1,6 +1,7 @@
 # Answer complaints in a positive tone, as a sentiment classifier scores it, without ignoring the complaint.
 # It takes about ten minutes on one CPU core.
 #   trl-multiadv train --config reward_model
+# Add `--ensure_targets --validation_size 64` to make sure of the target, in about twice the time.
 # The same run without the target, in which the model games the classifier:
 #   trl-multiadv train --config reward_model --reward_targets '{relevant: null}' --reward_weights 1 0 --output_dir runs/gamed
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -25,8 +26,6 @@ rewards:
     use: reward_model
     model: cross-encoder/ms-marco-MiniLM-L6-v2
     at_least: -2                    # A logit. The untrained model scores about -6, and often misses the point.
-ensure_targets: true
-validation_size: 64
 
 num_generations: 4
 num_generations_eval: 2
