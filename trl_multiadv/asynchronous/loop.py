@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..trainer.sources.reward_guard import Guard, check_finite, raise_failure, unique_names
-from ..trainer.sources.tags import TagReader
+from ..trainer.sources.tags import TagReader, last_turn_start
 from .adapter import Group, checked, moved, scores_own_rollouts, untied
 from .credit import WindowCredit
 from .options import LoopOptions
@@ -100,7 +100,6 @@ class Stages:
         tagged.completions = list(group.completions)
         for row, sequences in enumerate(group.completions_sequences):
             if sequences:
-                ids, mask = sequences[-1].input_ids, sequences[-1].completion_mask
-                start = len(mask) - [*mask[::-1], 0].index(0)
+                ids, start = sequences[-1].input_ids, last_turn_start(sequences[-1].completion_mask)
                 tagged.completions[row] = reader.read(group.completions[row], ids[:start], ids[start:], None)
         return tagged

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from ..estimators.inputs import as_weights
 from ..estimators.registry import resolve_estimator
 from ..rewards.inspection import is_per_turn
-from ..targets import Need, OfStart
+from ..targets import Need
 from ..trainer.options.checks import check_setup
 from ..trainer.options.combinations import F, refuse_clashes
 from ..trainer.options.setup import Setup
@@ -36,7 +36,7 @@ class LoopOptions(Options):
             with errors_about(f"The target on {name!r}"):
                 needs += Need.by_task(given).items()
         uses = {F.CRITIC: method.needs_critic, F.TASK_BOUND: any(task for task, _ in needs)}
-        uses[F.START] = any(isinstance(bound, OfStart) for _, need in needs for bound in need)
+        uses[F.START] = any(need.is_relative for _, need in needs)
         refuse_clashes({F.ASYNC: True, **uses})
         if self.window < method.fewest_prompts:
             raise ValueError(f"This estimator needs a window of at least {method.fewest_prompts} groups.")

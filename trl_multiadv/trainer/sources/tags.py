@@ -40,10 +40,14 @@ def with_tags(
     reader = TagReader(trl.tokenizer, trl.eos_token_ids, trl.own_chat_template)
     restored = []
     for row, (completion, prompt, ids) in enumerate(zip(completions, prompt_ids, completion_ids, strict=True)):
-        mask = tool_masks[row] if tool_masks else []
-        start = len(mask) - mask[::-1].index(0) if 0 in mask else 0  # Of the last turn.
+        start = last_turn_start(tool_masks[row] if tool_masks else [])
         restored.append(reader.read(completion, prompt + ids[:start], ids[start:], tools[row] if tools else None))
     return restored
+
+
+def last_turn_start(mask: list[int]) -> int:
+    """`mask` is 1 where the model wrote the token."""
+    return len(mask) - mask[::-1].index(0) if 0 in mask else 0
 
 
 def response_template(tokenizer: Tokenizer, chat_template: object) -> ResponseTemplate | None:
