@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -20,6 +21,13 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_garbage_collection():
+    """Each training run collects garbage, and would visit every imported object. `compare` undoes a single freeze."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
