@@ -25,7 +25,7 @@ from trl_multiadv.cli.output import print_table
 from . import guesses
 from .targets import TASKS, Bounds, cases, counts
 
-PROMPTS, GENERATIONS, LEARNING_RATE = 16, 4, 2e-3
+PROMPTS, GENERATIONS = 16, 4
 
 
 class Game:
@@ -44,7 +44,7 @@ class Game:
         cache, scores = None, []
         for _ in range(guesses.LONGEST):
             output = self.model(new, cache=cache, logits_to_keep=1)
-            cache, log_probs = output.past_key_values, output.logits[:, -1].log_softmax(-1)
+            cache, log_probs = output.cache, output.logits[:, -1].log_softmax(-1)
             new = torch.multinomial(log_probs.exp(), 1)
             ids, scores = torch.cat([ids, new], 1), [*scores, log_probs.gather(1, new)]
         written = ids[:, -guesses.LONGEST :]
@@ -64,7 +64,7 @@ def train(arguments: argparse.Namespace, task: str, bounds: Bounds, delay: int, 
     options = async_loop(reward_targets=bounds).multiadv_options
     setup = options.setup(game.names, ())
     weights, credit = StreamWeights(setup), WindowCredit(setup, options.window)
-    optimizer = torch.optim.AdamW(game.model.parameters(), LEARNING_RATE, weight_decay=0)
+    optimizer = torch.optim.AdamW(game.model.parameters(), arguments.learning_rate, weight_decay=0)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, arguments.steps)
     for _ in range(arguments.steps):
         while len(queue) <= delay:
@@ -90,6 +90,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--delays", nargs="+", type=int, default=[0, 1, 4, 8])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--learning-rate", type=float, default=2e-3)
     arguments = parser.parse_args(argv)
     guesses.prepare(arguments.folder)
     rows = []
