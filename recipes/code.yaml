@@ -4,30 +4,19 @@
 model_name_or_path: Qwen/Qwen2.5-1.5B-Instruct
 use_peft: true
 lora_r: 32
-lora_alpha: 32
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 dataset_name: task:code             # Or any data with a `tests` column.
 task_kwargs: {steps: 4, size: 4000}
 eval_size: 128
 
-estimator: gdpo
 rewards:
   - {name: tests, use: code_tests}
   - {name: short, use: length_budget, max_tokens: 200, only_if: tests}
   - {name: bug_free, use: code_bug_free}
 
-num_generations: 8
-per_device_train_batch_size: 8
 gradient_accumulation_steps: 16     # 16 prompts × 8 completions a step, on each device
 per_device_eval_batch_size: 64
 max_completion_length: 768
 learning_rate: 2e-5
 lr_scheduler_type: constant
 max_steps: 200
-
-output_dir: runs/code
-logging_steps: 1
-save_steps: 20
-save_total_limit: 2

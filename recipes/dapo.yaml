@@ -3,10 +3,6 @@
 #   trl-multiadv train --config dapo
 model_name_or_path: Qwen/Qwen2.5-1.5B-Instruct
 use_peft: true
-lora_r: 16
-lora_alpha: 32
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 dataset_name: openai/gsm8k
 dataset_config: main
@@ -25,16 +21,9 @@ loss_type: dapo
 epsilon: 0.2
 epsilon_high: 0.28
 
-num_generations: 8
-per_device_train_batch_size: 8
 gradient_accumulation_steps: 4
 steps_per_generation: 16            # Four steps on each batch; with one, nothing is ever clipped.
 max_completion_length: 640
 learning_rate: 2e-5
 lr_scheduler_type: constant
 max_steps: 600
-
-output_dir: runs/dapo
-logging_steps: 1
-save_steps: 50
-save_total_limit: 2

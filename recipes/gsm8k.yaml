@@ -4,10 +4,6 @@
 # add --model_name_or_path Qwen/Qwen2.5-1.5B-Instruct. --dataset_name also takes a local copy, as a folder or a file.
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 use_peft: true
-lora_r: 16
-lora_alpha: 32
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 dataset_name: openai/gsm8k
 dataset_config: main
@@ -15,22 +11,14 @@ prompt_column: question
 system_prompt: 'Solve the problem briefly, and put the final number in \boxed{}.'
 eval_size: 128
 
-estimator: gdpo
 rewards:
   - {name: correct, use: math_accuracy, answer_column: answer}
   - {name: format, use: regex_format, pattern: '\\boxed\{[^{}]+\}', weight: 0.5}
   - {name: short, use: length_budget, max_tokens: 160, weight: 0.25}
 
-num_generations: 8
 num_generations_eval: 4
-per_device_train_batch_size: 8
 gradient_accumulation_steps: 4      # 4 prompts × 8 completions a step, on each device
 per_device_eval_batch_size: 32
 max_completion_length: 256
 learning_rate: 5e-5
 max_steps: 300
-
-output_dir: runs/gsm8k
-logging_steps: 1
-save_steps: 50
-save_total_limit: 2

@@ -2,10 +2,6 @@
 #   trl-multiadv train --config gspo
 model_name_or_path: Qwen/Qwen2.5-1.5B-Instruct
 use_peft: true
-lora_r: 16
-lora_alpha: 32
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 dataset_name: openai/gsm8k
 dataset_config: main
@@ -13,16 +9,12 @@ prompt_column: question
 system_prompt: 'Reason step by step, and put the final number in \boxed{}.'
 eval_size: 128
 
-estimator: gdpo
 rewards:
   - {name: correct, use: math_accuracy}
   - {name: short, use: length_budget, max_tokens: 256, weight: 0.5, only_if: correct}
 
-num_generations: 8
-per_device_train_batch_size: 8
 gradient_accumulation_steps: 4
 steps_per_generation: 16            # Four steps on each batch; with one, the ratio is always 1.
-max_completion_length: 512
 learning_rate: 2e-5
 max_steps: 300
 
@@ -30,8 +22,3 @@ importance_sampling_level: sequence
 loss_type: grpo
 epsilon: 3e-4                       # A ratio averaged over a sequence stays far closer to 1 than a token's.
 epsilon_high: 4e-4
-
-output_dir: runs/gspo
-logging_steps: 1
-save_steps: 50
-save_total_limit: 2

@@ -4,9 +4,6 @@
 model_name_or_path: Qwen/Qwen2.5-1.5B-Instruct
 use_peft: true
 lora_r: 32
-lora_alpha: 32
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 dataset_name: task:knights_knaves
 task_kwargs: {size: 4000, n_people: 4}
@@ -17,15 +14,9 @@ rewards:
   - {name: correct, use: puzzle_accuracy, partial_credit: false}
 
 num_generations: 4
-per_device_train_batch_size: 8
 gradient_accumulation_steps: 32     # 64 prompts × 4 completions a step, on each device
 per_device_eval_batch_size: 64
 max_completion_length: 1024
 learning_rate: 2e-5
 lr_scheduler_type: constant
 max_steps: 200
-
-output_dir: runs/knights_knaves
-logging_steps: 1
-save_steps: 20
-save_total_limit: 2

@@ -4,9 +4,6 @@
 model_name_or_path: deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B
 use_peft: true
 lora_r: 32
-lora_alpha: 32
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 dataset_name: agentica-org/DeepScaleR-Preview-Dataset
 prompt_column: problem
@@ -14,14 +11,11 @@ prompt_column: problem
 prompt_template: '{problem} Reason step by step, and put the final answer in \boxed{}.'
 eval_size: 128
 
-estimator: gdpo
 rewards:
   - {name: correct, use: math_accuracy}
   - {name: short, use: length_budget, max_tokens: 4000, only_if: correct}
 
-num_generations: 8
 per_device_train_batch_size: 2
-gradient_accumulation_steps: 32     # 8 prompts × 8 completions a step, on each device
 per_device_eval_batch_size: 32
 max_completion_length: 8000
 learning_rate: 2e-5
@@ -30,9 +24,3 @@ max_steps: 500
 
 # For --use_vllm true, which is advisable at this length.
 vllm_max_model_length: 10240        # The longest prompt plus max_completion_length.
-vllm_importance_sampling_mode: token_truncate
-
-output_dir: runs/math_length_conditioned
-logging_steps: 1
-save_steps: 20
-save_total_limit: 2

@@ -4,8 +4,6 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 use_peft: true
 lora_r: 8
 lora_alpha: 16
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 dataset_name: task:arithmetic       # "What is 17+5?"
 task_kwargs: {max_operand: 19}
@@ -13,8 +11,6 @@ system_prompt: Be brief.
 eval_size: 32
 
 estimator: gae
-estimator_kwargs: {gamma: 1.0, lam: 1.0}
-critic_learning_rate: 1e-3
 rewards:
   - {name: correct, use: math_accuracy}
   - {name: format, use: regex_format, pattern: '^\d+ ?\+ ?\d+ = \d+\.?$'}   # "17 + 5 = 22", and nothing else
@@ -27,7 +23,4 @@ max_completion_length: 16
 learning_rate: 5e-4
 max_steps: 20
 activation_checkpointing: false     # The model is small, so recomputing would only cost time.
-
-output_dir: runs/ppo
 logging_steps: 1
-save_steps: 10

@@ -5,8 +5,6 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 use_peft: true
 lora_r: 8
 lora_alpha: 16
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 recorded_rollouts: runs/untrained
 
@@ -15,19 +13,16 @@ task_kwargs: {max_operand: 19}
 system_prompt: Be brief.
 eval_size: 32
 
-estimator: gdpo
 rewards:                            # Both names are in the dump, so these functions score only held-out completions.
   - {name: correct, use: math_accuracy}
   - {name: format, use: regex_format, pattern: '^\d+ ?\+ ?\d+ = \d+\.?$'}
 
 num_generations: 4                  # For each held-out prompt. Recorded groups keep their own sizes.
 per_device_train_batch_size: 16
+gradient_accumulation_steps: 1
 per_device_eval_batch_size: 64
 max_completion_length: 16
 learning_rate: 5e-4
 num_train_epochs: 1
 activation_checkpointing: false
-
-output_dir: runs/recorded
 logging_steps: 1
-save_steps: 10

@@ -8,8 +8,6 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 use_peft: true
 lora_r: 8
 lora_alpha: 16
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 dataset_name: task:complaints       # "My new lamp has a bent base. Can I get a refund?"
 system_prompt: You work in a shop. Reply in one sentence.
@@ -29,14 +27,12 @@ rewards:
 
 num_generations: 4
 num_generations_eval: 2
-per_device_train_batch_size: 16     # completions: 4 prompts × 4
+per_device_train_batch_size: 16
+gradient_accumulation_steps: 1      # 4 prompts × 4 completions a step, to be quick on a CPU
 per_device_eval_batch_size: 64
 max_completion_length: 32
 learning_rate: 5e-4
 max_steps: 40
 activation_checkpointing: false
-
-output_dir: runs/reward_model
 logging_steps: 4
 log_reward_text: true
-save_steps: 20

@@ -4,8 +4,6 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 use_peft: true
 lora_r: 8
 lora_alpha: 16
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 dataset_name: task:arithmetic       # "What is 17+5?"
 task_kwargs: {max_operand: 19}
@@ -21,13 +19,11 @@ ensure_targets: true                # Hand over a model that meets them, or say 
 validation_size: 64
 
 num_generations: 4
-per_device_train_batch_size: 16     # completions: 4 prompts × 4
+per_device_train_batch_size: 16
+gradient_accumulation_steps: 1      # 4 prompts × 4 completions a step, to be quick on a CPU
 per_device_eval_batch_size: 64
 max_completion_length: 16
 learning_rate: 5e-4
 max_steps: 30
 activation_checkpointing: false
-
-output_dir: runs/targets
 logging_steps: 1
-save_steps: 10

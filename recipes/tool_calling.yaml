@@ -4,9 +4,6 @@
 model_name_or_path: Qwen/Qwen2.5-1.5B-Instruct
 use_peft: true
 lora_r: 32
-lora_alpha: 32
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 dataset_name: emrecanacikgoz/ToolRL
 system_column: instruction          # Lists each row's tools.
@@ -14,7 +11,6 @@ prompt_column: input
 column_mapping: {output: reference}
 eval_size: 64
 
-estimator: gdpo
 rewards:
   - {name: format, use: tool_call_format}       # 0 or 1
   - {name: accuracy, use: tool_call_accuracy}   # -3 to 3
@@ -27,8 +23,3 @@ max_completion_length: 1024
 learning_rate: 2e-5
 lr_scheduler_type: constant
 max_steps: 100
-
-output_dir: runs/tool_calling
-logging_steps: 1
-save_steps: 20
-save_total_limit: 2

@@ -95,6 +95,7 @@ KEYS = {
     "mixture": None,
     "eval_greedy": True,
     "save_final_model": True,
+    "check_rewards": True,
     "env": None,
     "dataset_name": None,
     "dataset_config": None,

@@ -2,14 +2,18 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
-from importlib import import_module, util
+from importlib import import_module, reload, util
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 _MOST_CHOICES_LISTED = 20
+# The text of each file, and of each module, when it was last run.
+_sources: dict[str, bytes] = {}
+_modules: dict[str, bytes] = {}
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:
@@ -28,7 +32,7 @@ def import_callable(reference: str, base: Path | None = None) -> Callable[..., A
     if not source or not name:
         raise ValueError(f"{reference!r} must read 'package.module:function' or 'file.py:function'.")
     try:
-        module = _import_file(source, base) if source.endswith(".py") else import_module(source)
+        module = _import_file(source, base) if source.endswith(".py") else _import_module(source)
     except (ImportError, SyntaxError) as error:
         raise ValueError(f"Cannot import {reference!r}: {error}") from error
     found = getattr(module, name, None)
@@ -38,20 +42,42 @@ def import_callable(reference: str, base: Path | None = None) -> Callable[..., A
     return found
 
 
+@contextmanager
+def fresh_imports() -> Iterator[None]:
+    """Files are run anew within the block, and again after it."""
+    _sources.clear()
+    try:
+        yield
+    finally:
+        _sources.clear()
+
+
+def _import_module(name: str) -> ModuleType:
+    """A module that was edited since we last imported it, as in a notebook, is loaded again."""
+    module = import_module(name)
+    if (file := getattr(module, "__file__", None)) and file.endswith(".py"):
+        text = Path(file).read_bytes()
+        if _modules.setdefault(name, text) != text:
+            module, _modules[name] = reload(module), text
+    return module
+
+
 def _import_file(source: str, base: Path | None) -> ModuleType:
     places = [Path(source).expanduser(), *([base / source] if base else [])]
     path = next((place.resolve() for place in places if place.is_file()), None)
     if path is None:
         raise ImportError(f"no file at {' or '.join(str(place.absolute()) for place in places)}")
     # Two rewards from one file must share its module-level state, and two files with one name must not.
-    key = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
-    if key not in sys.modules:
+    key, text = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}", path.read_bytes()
+    if key not in sys.modules or _sources.get(key) != text:
         spec = util.spec_from_file_location(key, path)
-        assert spec and spec.loader
+        assert spec
         sys.modules[key] = util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(sys.modules[key])
+            # Python's cache of compiled files misses an edit of the same size within the same second.
+            exec(compile(text, path, "exec"), vars(sys.modules[key]))
         except BaseException:
             del sys.modules[key]
             raise
+        _sources[key] = text
     return sys.modules[key]

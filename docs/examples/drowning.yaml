@@ -3,8 +3,6 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 use_peft: true
 lora_r: 8
 lora_alpha: 16
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 dataset_name: task:arithmetic
 task_kwargs: {max_operand: 19}
@@ -18,11 +16,10 @@ rewards:
 
 num_generations: 4
 per_device_train_batch_size: 16
+gradient_accumulation_steps: 1      # 4 prompts × 4 completions a step, to be quick on a CPU
 per_device_eval_batch_size: 64
 max_completion_length: 20
 learning_rate: 5e-4
 max_steps: 30
 activation_checkpointing: false
-
 logging_steps: 1
-save_strategy: "no"

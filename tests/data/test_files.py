@@ -60,7 +60,9 @@ def test_every_way_of_saving_a_table_gives_the_same_rows(tmp_path, name):
 
 def test_saved_datasets_and_folders_of_shards(tmp_path):
     Dataset.from_list(ROWS).save_to_disk(tmp_path / "one")
-    DatasetDict(train=Dataset.from_list(ROWS), test=Dataset.from_list(ROWS[:1])).save_to_disk(tmp_path / "splits")
+    DatasetDict(train=Dataset.from_list(ROWS), test=Dataset.from_list([ROWS[0] | {"prompt": "new"}])).save_to_disk(
+        tmp_path / "splits"
+    )
     (tmp_path / "shards").mkdir()
     for index, row in enumerate(ROWS):
         (tmp_path / "shards" / f"train-0000{index}-of-00003.jsonl").write_text(json.dumps(row))

@@ -114,12 +114,13 @@ def test_a_folder_has_splits_and_is_found_beside_the_recipe(tmp_path, caplog):
         splits = load_splits(DataArguments(dataset_name="my-rows", **options), required_columns={}, base=tmp_path)
         return [split and len(split) for split in splits]
 
-    assert sizes() == [8, 4]
+    assert sizes() == [8, 3]
     assert "1 held-out prompts" in caplog.text
     assert sizes(eval_size=2, max_train_samples=3) == [3, 2]
     assert sizes(eval_size=0) == [8, None]
     assert sizes(dataset_train_split="val") == [4, None]
-    assert sizes(eval_dataset_name="my-rows/train.jsonl") == [8, 8]
+    with pytest.raises(ValueError, match=r"Every held-out prompt of .*train.jsonl also occurs in the training data"):
+        sizes(eval_dataset_name="my-rows/train.jsonl")
     with pytest.raises(ValueError, match=r"no split 'vall' for dataset_test_split\. Did you mean 'val'"):
         sizes(dataset_test_split="vall")
 
@@ -168,7 +169,11 @@ def assistant(content):
     return {"role": "assistant", "content": content}
 
 
-CALL = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "add"}}]}
+CALL = {
+    "role": "assistant",
+    "content": "",
+    "tool_calls": [{"type": "function", "function": {"name": "add", "arguments": {}}}],
+}
 RESULT = {"role": "tool", "content": "17"}
 
 
@@ -218,13 +223,28 @@ def test_near_copies_of_a_question_stay_on_one_side(load, tmp_path, caplog, kind
     train, held_out = load(first + second, eval_size=10)
     assert (len(train), len(held_out)) == (30, 10 if kind == "parts" else 5)  # Those have a system message.
     assert not set(held_out["answer"]) & set(train["answer"])
-    load(first, eval_dataset_name=write(tmp_path / "test.jsonl", second[:3]))
+    _, held_out = load(first[:3], eval_dataset_name=write(tmp_path / "test.jsonl", second[:5]))
+    assert list(held_out["answer"]) == [3, 4]
     assert "3 held-out prompts" in caplog.text
 
 
 def test_rows_without_copies_are_held_out_as_in_stored_runs(load):
     rows = [{"prompt": f"What is {number} + 1?", "answer": number} for number in range(20)]
     assert list(load(rows, eval_size=5)[1]["answer"]) == [7, 8, 9, 15, 17]
+
+
+def test_messages_in_another_form_are_held_out_as_in_stored_runs(load):
+    rows = [{"prompt": [user([{"type": "text", "text": f"What is {n} + 1?"}])], "answer": n} for n in range(20)]
+    _, held_out = load(rows, eval_size=5)
+    assert list(held_out["answer"]) == [3, 9, 13, 16, 19]
+    assert held_out[0]["prompt"] == [user(f"What is {held_out[0]['answer']} + 1?")]
+
+
+@pytest.mark.parametrize(("rows", "held"), [(63, 0), (64, 16), (320, 32), (2000, 128)])
+def test_data_that_can_spare_prompts_holds_some_out(tmp_path, rows, held):
+    arguments = DataArguments(dataset_name=write(tmp_path / "rows.jsonl", numbered(rows)))
+    train, held_out = load_splits(arguments, required_columns={}, spare=True)
+    assert (len(train), len(held_out or ())) == (rows - held, held)
 
 
 def test_a_repeated_question_is_held_out_once(load, tmp_path, caplog):

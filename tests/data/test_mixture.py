@@ -39,9 +39,10 @@ def test_parts_take_the_top_level_keys_and_hold_out_their_own_rows(tmp_path, cap
     assert caplog.messages == ["Task 'c' has no held-out rows, so it gets no figures. Set its eval_size."]
 
 
-def test_a_held_out_prompt_in_another_tasks_training_rows_is_reported(tmp_path, caplog):
-    load(tmp_path, {"a": numbered("q", 4), "b": numbered("q", 4)}, parts={"a": {"eval_size": 2}})
-    assert "2 held-out prompts of the mixture also occur in the training data of some task." in caplog.messages
+def test_a_prompt_that_another_task_trains_on_is_not_held_out(tmp_path, caplog):
+    train, held_out = load(tmp_path, {"a": numbered("q", 12), "b": numbered("q", 6)}, parts={"a": {"eval_size": 8}})
+    assert 0 < len(held_out) < 8
+    assert not {str(row["prompt"]) for row in train} & {str(row["prompt"]) for row in held_out}
 
 
 def test_a_files_own_task_column_is_kept_under_another_task_column(tmp_path, caplog):

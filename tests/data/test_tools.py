@@ -43,7 +43,6 @@ def test_tools_that_will_not_be_shown_are_reported(tmp_path, caplog):
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"prompt": "a", "tools": cell}) for cell in cells))
     assert [row["tools"] for row in load(tmp_path / "a.jsonl", prompt_format="plain")] == cells
     assert "line 3: 'tools' is not a list of JSON schemas, so the prompt offers no tools (3 rows)" in caplog.text
-    assert "prompt_format is plain" in caplog.text
 
 
 @pytest.mark.parametrize("store", [list, json.dumps])

@@ -131,7 +131,8 @@ def pick(probabilities):
         ({"generation_kwargs": {"min_new_tokens": 4, "suppress_tokens": [5], "no_repeat_ngram_size": 2}}, {}),
         ({"generation_kwargs": {"encoder_repetition_penalty": 1.5}}, {}),
         ({"generation_kwargs": {"do_sample": False}}, {}),
-        ({}, {"typical_p": 0.5, "do_sample": True, "forced_eos_token_id": 1}),
+        ({"generation_kwargs": {"typical_p": 0.5, "forced_eos_token_id": 1}}, {}),
+        ({}, {"suppress_tokens": [5, 6]}),
     ],
     ids=str,
 )

@@ -29,6 +29,7 @@ def write_recipe(folder, model, **changes):
         "rewards": [{"use": "own.py:vowels"}, {"use": "own.py:digits", "weight": 0.5}],
         "num_generations": 4,
         "per_device_train_batch_size": 8,
+        "gradient_accumulation_steps": 1,
         "per_device_eval_batch_size": 24,
         "max_completion_length": 6,
         "learning_rate": 0.05,

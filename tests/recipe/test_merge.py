@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from peft import LoraConfig, PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3_5Config, Qwen3_5ForConditionalGeneration
 
+from builders.tokenizer import tiny_tokenizer
 from tests.recipe.support import write_recipe
 from tests.tiny import save_tiny_model
-from tests.trainer.helpers import trained
+from tests.trainer.helpers import make_trainer, trained
 from trl_multiadv.cli import main
 from trl_multiadv.recipe import evaluate_recipe, merge, run_recipe
 from trl_multiadv.runs.completions import read_completions
@@ -96,3 +97,35 @@ def test_wrong_folders_are_named(tiny_model, tmp_path, capsys):
     for run, words in [(tiny_model, "needs no merging"), (tmp_path, "holds no adapter"), (adapter, "already exists")]:
         assert main(["merge", str(run), str(tmp_path)]) == 2
         assert words in capsys.readouterr().err
+
+
+def test_an_adapter_for_the_text_model_alone_is_loaded_on_that(tmp_path):
+    text = {"vocab_size": 104, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "head_dim": 8}
+    text |= {"num_attention_heads": 4, "num_key_value_heads": 2, "layer_types": ["full_attention"]}
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
+    Qwen3_5ForConditionalGeneration(Qwen3_5Config(text_config=text, vision_config=vision)).save_pretrained(
+        tmp_path / "base"
+    )
+    config = LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False)
+    adapter = get_peft_model(AutoModelForCausalLM.from_pretrained(tmp_path / "base"), config).eval()
+    adapter.save_pretrained(tmp_path / "run")
+    tiny_tokenizer().save_pretrained(tmp_path / "run")
+    for model in merged(tmp_path / "run", tmp_path / "merged"), make_trainer(str(tmp_path / "run"), tmp_path).model:
+        torch.testing.assert_close(model(IDS).logits, adapter(IDS).logits, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"target_modules": ["q_proj"]}, "does not fit its base model: 24 of its weights have no layer"),
+        ({"init_lora_weights": "pissa_niter_4"}, "loading cannot repeat"),
+    ],
+)
+def test_an_adapter_that_would_not_load_whole_is_refused(tiny_model, tmp_path, capsys, change, message):
+    saved_run(tiny_model, tmp_path / "run")
+    path = tmp_path / "run/adapter_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    assert main(["merge", str(tmp_path / "run"), str(tmp_path / "merged")]) == 2
+    assert message in capsys.readouterr().err
+    with pytest.raises(ValueError, match=message):
+        make_trainer(str(tmp_path / "run"), tmp_path)

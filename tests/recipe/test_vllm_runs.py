@@ -78,10 +78,11 @@ def test_a_recipe_corrects_each_token_unless_it_says_otherwise(config):
         assert mode == ("sequence_mask" if given else "token_truncate")
 
 
-@pytest.mark.parametrize(("length", "warned"), [(6, True), (64, False)])
-def test_a_model_length_that_cuts_completions_short_is_pointed_out(config, capsys, length, warned):
-    build_recipe(*read_settings(config, {"vllm_max_model_length": length})).check_model()
-    assert ("no completion can reach max_completion_length, 6" in capsys.readouterr().err) == warned
+def test_a_model_length_that_would_cut_completions_short_is_refused(config):
+    short, ample = (build_recipe(*read_settings(config, {"vllm_max_model_length": size})) for size in (16, 64))
+    ample.check_model(*ample.load_data())
+    with pytest.raises(ValueError, match=r"vllm_max_model_length is 16, which leaves \d for max_completion_length=6"):
+        short.check_model(*short.load_data())
 
 
 def test_vllms_keys_change_only_a_run_that_uses_it():

@@ -13,7 +13,7 @@ from trl_multiadv.recipe import evaluate_recipe, run_recipe
 from trl_multiadv.runs.reward_log import read_groups
 
 
-@pytest.fixture(autouse=True, params=["aeee77f", "ff13252"])
+@pytest.fixture(autouse=True, params=["aeee77f", "ff13252", "0e9da45"])
 def release(request, tmp_path, monkeypatch):
     """The stored folder. The test runs in a copy of it."""
     folder = Path(__file__).parent / request.param
@@ -46,11 +46,17 @@ def test_it_resumes_from_the_middle_of_a_batch_to_the_same_end(release, reported
         return
     assert means(results["after"]) == means(reported["after"])
     torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
-    assert [stored[index]["weights"]["letter"] for index in (0, -1)] == [0, 1]  # The curriculum opens on the way.
+    if release.name == "aeee77f":  # The curriculum opens on the way.
+        assert [stored[index]["weights"]["letter"] for index in (0, -1)] == [0, 1]
+    assert results.get("ensured") == reported.get("ensured")
     for group, expected in zip(resumed, stored, strict=True):
         assert group["advantages"] == pytest.approx(expected["advantages"], abs=1e-6)
         exact = expected.keys() - {"advantages", "contributions"}
         assert {key: group[key] for key in exact} == {key: expected[key] for key in exact}
+
+
+def test_it_counts_as_finished_and_gains_no_default(reported):
+    assert run_recipe("recipe.yaml", {"resume_from_checkpoint": True})["seconds"] == reported["seconds"]
 
 
 def test_it_replays(capsys):

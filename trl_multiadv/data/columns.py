@@ -7,7 +7,7 @@ from typing import Any
 from trl_multiadv.data.delimited import name_key
 from trl_multiadv.data.files import parse_nested
 from trl_multiadv.data.table import Table, unify
-from trl_multiadv.data.tools import TOOLS_COLUMN
+from trl_multiadv.data.tools import TEMPLATE_COLUMN, TOOLS_COLUMN
 from trl_multiadv.names import suggest
 from trl_multiadv.rewards.base import TRL_ARGUMENTS
 
@@ -30,8 +30,9 @@ def arrange_columns(table: Table, mapping: Mapping[str, str], needed: Mapping[st
             table = table.renamed({spelt: column})
         elif (answers := _nested_values(table, _VERL_ANSWER)) is not None:
             table = table.with_column(column, answers)
-    if TOOLS_COLUMN not in table.columns and (spelt := _find(table, TOOLS_COLUMN)):
-        table = table.with_column(TOOLS_COLUMN, table.values(spelt))
+    for column in (TOOLS_COLUMN, TEMPLATE_COLUMN):
+        if column not in table.columns and (spelt := _find(table, column)):
+            table = table.with_column(column, table.values(spelt))
     for column, reader in needed.items():
         table = _provide(table, column, reader)
     return table

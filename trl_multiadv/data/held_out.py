@@ -2,17 +2,30 @@
 
 import hashlib
 import json
+import logging
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from trl_multiadv.data.prompts import Prompt
 from trl_multiadv.data.table import Table, row_count
-from trl_multiadv.data.tools import TOOLS_COLUMN
+from trl_multiadv.data.tools import TEMPLATE_COLUMN, TOOLS_COLUMN
+
+logger = logging.getLogger(__name__)
 
 # Every word and sign, but not the spaces between them or the invisible characters that come with pasted text.
 _TOKEN = re.compile(r"\w+|[^\s\u200b-\u200f\u2060\ufeff]")
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
+_SHOWN = (TOOLS_COLUMN, "image", "images")  # The model sees these too.
+# Unless told otherwise, this share of the prompts is held out, within these limits, if it leaves three times as many.
+_SPARE_SHARE, _FEWEST_SPARE, _MOST_SPARE = 0.1, 16, 128
+
+
+def spare_rows(table: Table, whole_rows: bool = False) -> int:
+    """How many rows can be held out without being missed."""
+    if len(set(_questions(table, whole_rows))) < 4 * _FEWEST_SPARE:
+        return 0
+    return min(max(row_count(_SPARE_SHARE, len(table)), _FEWEST_SPARE), _MOST_SPARE)
 
 
 def hold_out(table: Table, size: float, whole_rows: bool = False) -> tuple[Table, Table]:
@@ -46,7 +59,7 @@ def without_copies(table: Table, whole_rows: bool = False, task_column: str | No
 
     Another system message, task, set of tools or image makes another question.
     """
-    telling = [name for name in table.columns if whole_rows or name in (TOOLS_COLUMN, "image", "images", task_column)]
+    telling = [name for name in table.columns if whole_rows or name in (*_SHOWN, TEMPLATE_COLUMN, task_column)]
     cells = _cells(table, [name for name in telling if name != "prompt"])
     hashes, prompts, kept = _hashes(table, whole_rows), table.values("prompt"), dict[tuple[str, ...], int]()
     for index in sorted(range(len(table)), key=hashes.__getitem__):
@@ -56,13 +69,31 @@ def without_copies(table: Table, whole_rows: bool = False, task_column: str | No
     return table if len(kept) == len(table) else table.take(sorted(kept.values()))
 
 
-def count_shared(train: Table, held_out: Table, whole_rows: bool = False) -> int:
-    return len(set(_questions(train, whole_rows)) & set(_questions(held_out, whole_rows)))
+def unseen(held_out: Table, train: Table, whole_rows: bool = False) -> Table:
+    """The held-out rows whose question is not among the training rows'."""
+    telling = [name for name in train.columns if name in held_out.columns and (whole_rows or name in _SHOWN)]
+
+    def questions(table: Table) -> Iterator[tuple[str, str]]:
+        cells = _cells(table, [name for name in telling if name != "prompt"])
+        return zip(map(question, table.values("prompt")), cells, strict=True)
+
+    trained = set(questions(train))
+    kept = [index for index, each in enumerate(questions(held_out)) if each not in trained]
+    if not kept:
+        raise ValueError(
+            f"Every held-out prompt of {held_out.name} also occurs in the training data, so none would test anything. "
+            "Hold out other prompts, or set eval_size: 0."
+        )
+    if shared := len(held_out) - len(kept):
+        logger.warning(
+            "%d held-out prompts of %s occur in the training data, and are not scored.", shared, held_out.name
+        )
+    return held_out.take(kept) if shared else held_out
 
 
 def _hashes(table: Table, whole_rows: bool) -> list[bytes]:
     """Of the text as written. Any other hash would score a stored run on rows that it was trained on."""
-    pairs = zip(table.values("prompt"), _other_cells(table, whole_rows), strict=True)
+    pairs = zip(table.written or table.values("prompt"), _other_cells(table, whole_rows), strict=True)
     return [hashlib.sha256((_text(prompt, str) + cells).encode()).digest() for prompt, cells in pairs]
 
 

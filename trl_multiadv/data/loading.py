@@ -11,8 +11,8 @@ from datasets import Dataset
 from trl_multiadv.data import tasks
 from trl_multiadv.data.arguments import DataArguments, as_mapping
 from trl_multiadv.data.columns import ANSWER_COLUMNS, arrange_columns, check_filled, drop_reserved
-from trl_multiadv.data.held_out import count_shared, hold_out, sample, without_copies
-from trl_multiadv.data.prompts import build_prompts, prompt_columns
+from trl_multiadv.data.held_out import hold_out, sample, spare_rows, unseen, without_copies
+from trl_multiadv.data.prompts import prompt_columns, with_prompts
 from trl_multiadv.data.sources import WHOLE, Splits, open_source
 from trl_multiadv.data.table import Table
 from trl_multiadv.data.tools import check_tools
@@ -33,12 +33,14 @@ def load_splits(
     whole_rows: bool = False,
     rows: Table | None = None,
     task_column: str | None = None,
+    spare: bool = False,
 ) -> tuple[Dataset, Dataset | None]:
     """The training rows and the held-out rows, if there are any, each with a `prompt` column as TRL takes it.
 
     `required_columns` maps each column that a reward reads to that reward's name. A relative path is sought in the
     working folder, then in `base`. No seed has a say in which rows are held out. With `whole_rows`, rows with one
     prompt are different questions if any other column differs. `rows` take the place of `dataset_name`.
+    With `spare`, data that names no held-out rows gives some, if it has enough.
     """
     if rows is not None:
         arguments = replace(arguments, dataset_name=rows.name)
@@ -54,18 +56,20 @@ def load_splits(
     train = splits.pop(_named_split(splits, wanted, "dataset_train_split", arguments.dataset_name))()
     held_out = _held_out_source(splits, arguments, base) if arguments.eval_size != 0 else None
 
-    if held_out is None and arguments.eval_size:
-        train, held_out = hold_out(_prepare(train, arguments, required_columns), arguments.eval_size, whole_rows)
-        return _first(train, arguments.max_train_samples).dataset, _distinct(held_out, whole_rows, task_column).dataset
+    if held_out is None and (arguments.eval_size or (spare and arguments.eval_size is None)):
+        train = _prepare(train, arguments, required_columns)
+        if size := arguments.eval_size or spare_rows(train, whole_rows):
+            train, held_out = hold_out(train, size, whole_rows)
+            held_out = _distinct(held_out, whole_rows, task_column)
+        return _first(train, arguments.max_train_samples).dataset, None if held_out is None else held_out.dataset
     train = _prepare(_first(train, arguments.max_train_samples), arguments, required_columns)
     if held_out is None:
         return train.dataset, None
     held_out = _distinct(_prepare(held_out, arguments, required_columns), whole_rows, task_column)
+    held_out = unseen(held_out, train, whole_rows)
     generated = (arguments.eval_dataset_name or arguments.dataset_name).startswith(tasks.PREFIX)
     if arguments.eval_size and not generated:  # A task has made just as many as were asked for.
         held_out = sample(held_out, arguments.eval_size, whole_rows)
-    if shared := count_shared(train, held_out, whole_rows):
-        logger.warning("%d held-out prompts of %s also occur in the training data.", shared, held_out.name)
     return train.dataset, held_out.dataset
 
 
@@ -102,9 +106,9 @@ def _prepare(table: Table, arguments: DataArguments, required: Mapping[str, str]
     needed = {column: f"reward {reward!r}" for column, reward in required.items() if column != "prompt"}
     mapping = as_mapping("column_mapping", arguments.column_mapping)
     table = arrange_columns(table, mapping, {**prompt_columns(arguments), **needed})
-    table = table.with_column("prompt", build_prompts(table, arguments))
+    table = with_prompts(table, arguments)
     check_filled(table, required)
-    check_tools(table, arguments.prompt_format)
+    check_tools(table)
     return drop_reserved(table, required, arguments.prompt_column)
 
 

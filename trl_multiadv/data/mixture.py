@@ -10,7 +10,7 @@ from datasets import Dataset
 from pydantic import BeforeValidator, Field
 
 from trl_multiadv.data.arguments import DataArguments
-from trl_multiadv.data.held_out import count_shared
+from trl_multiadv.data.held_out import unseen
 from trl_multiadv.data.loading import load_splits
 from trl_multiadv.data.table import Table, stack
 from trl_multiadv.rewards.base import TRL_ARGUMENTS
@@ -85,14 +85,20 @@ class Mixture:
         }
 
     def load(
-        self, required: Mapping[str, Mapping[str, str]], base: Path | None, whole_rows: bool = False
+        self,
+        required: Mapping[str, Mapping[str, str]],
+        base: Path | None,
+        whole_rows: bool = False,
+        spare: bool = False,
     ) -> tuple[Dataset, Dataset | None]:
         """As `load_splits`, with the columns that each task's rewards require. Each task holds out its own rows."""
         train, held_out = {}, {}
         for name, part in self.parts.items():
             columns = {column: reward for column, reward in required[name].items() if column != self.column}
             with errors_about(f"Task {name!r}"):
-                train[name], rows = load_splits(part.data, required_columns=columns, base=base, whole_rows=whole_rows)
+                train[name], rows = load_splits(
+                    part.data, required_columns=columns, base=base, whole_rows=whole_rows, spare=spare
+                )
             if rows is not None:
                 held_out[name] = rows
             if self.column in train[name].column_names:
@@ -105,14 +111,10 @@ class Mixture:
         if unscored := [name for name in self.parts if name not in held_out]:
             logger.warning("Task %r has no held-out rows, so it gets no figures. Set its eval_size.", unscored[0])
         # A reward's column must be there even if its task holds out nothing.
-        tables = (
-            self._joined(train),
-            self._joined({name: held_out.get(name) or train[name].select([]) for name in train}),
-        )
+        trained = self._joined(train)
+        scored = self._joined({name: held_out.get(name) or train[name].select([]) for name in train})
         # Whole rows of two tasks differ in the task, and `load_splits` has looked within each.
-        if not whole_rows and (shared := count_shared(*tables)):
-            logger.warning("%d held-out prompts of the mixture also occur in the training data of some task.", shared)
-        return tables[0].dataset, tables[1].dataset
+        return trained.dataset, (scored if whole_rows else unseen(scored, trained)).dataset
 
     def _joined(self, datasets: Mapping[str, Dataset]) -> Table:
         tasks = [name for name, rows in datasets.items() for _ in range(len(rows))]

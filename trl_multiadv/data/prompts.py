@@ -2,15 +2,16 @@
 
 import logging
 import re
+from dataclasses import replace
 from typing import Any, TypeGuard
 
 from trl_multiadv.data.arguments import DataArguments
 from trl_multiadv.data.files import parse_nested
+from trl_multiadv.data.messages import Message, in_standard_form, role_of
 from trl_multiadv.data.table import Table, as_written
 
 logger = logging.getLogger(__name__)
 
-Message = dict[str, Any]
 Prompt = str | list[Message]
 
 # Only a name in braces is a field, so JSON needs no escaping; {{name}} gives a literal {name}. Were \boxed{answer} a
@@ -18,8 +19,6 @@ Prompt = str | list[Message]
 _FIELD = re.compile(r"\{\{([\w.]*)\}\}|(?<!\\boxed)(?<!\\text)\{([^\W\d][\w.]*)\}")
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
-_ASKERS = {"user", "human"}
-_ANSWERERS = {"assistant", "gpt", "chatgpt", "model", "bot", "ai", "function_call"}
 
 
 def prompt_columns(arguments: DataArguments) -> dict[str, str]:
@@ -33,16 +32,19 @@ def prompt_columns(arguments: DataArguments) -> dict[str, str]:
     return dict.fromkeys(fields, "prompt_template (write {{name}} for a literal {name})") | system
 
 
-def build_prompts(table: Table, arguments: DataArguments) -> list[Prompt]:
+def with_prompts(table: Table, arguments: DataArguments) -> Table:
     columns = {name: table.values(name) for name in prompt_columns(arguments)}
-    prompts, answered = [], []
+    prompts, written, answered = [], [], []
     for index in range(len(table)):
         row = {name: values[index] for name, values in columns.items()}
         try:
             messages = _conversation(row, arguments)
             begun = arguments.continue_final_message and messages[-1]["role"] == "assistant"
             question = messages if begun else _without_answer(messages)
-            prompts.append(_prompt(question, row, arguments))
+            standard = in_standard_form(question)
+            is_standard = standard == question
+            prompts.append(_prompt(standard, row, arguments))
+            written.append(prompts[-1] if is_standard else _prompt(question, row, arguments))
         except ValueError as error:
             raise ValueError(f"{table.where(index)}: {error}") from None
         if len(question) < len(messages):
@@ -50,7 +52,7 @@ def build_prompts(table: Table, arguments: DataArguments) -> list[Prompt]:
     if answered:
         notice = "%s: the conversation ends with its answer, so the prompt stops at the last user message (%d rows)."
         logger.warning(notice, table.where(answered[0]), len(answered))
-    return prompts
+    return replace(table.with_column("prompt", prompts), written=written)
 
 
 def _conversation(row: dict[str, Any], arguments: DataArguments) -> list[Message]:
@@ -63,11 +65,11 @@ def _conversation(row: dict[str, Any], arguments: DataArguments) -> list[Message
 
 def _without_answer(messages: list[Message]) -> list[Message]:
     """A conversation that the assistant closes, up to its last user message. One that ends in a tool's result stays."""
-    roles = [message["role"].strip().lower() for message in messages]
-    if next((role for role in reversed(roles) if role != "system"), None) not in _ANSWERERS:
+    roles = list(map(role_of, messages))
+    if next((role for role in reversed(roles) if role != "system"), None) != "assistant":
         return messages
-    end = max((index + 1 for index, role in enumerate(roles) if role in _ASKERS), default=None)
-    question = messages[: end or next(index for index, role in enumerate(roles) if role in _ANSWERERS)]
+    end = max((index + 1 for index, role in enumerate(roles) if role == "user"), default=None)
+    question = messages[: end or roles.index("assistant")]
     if not question or _is_empty(question[-1]["content"]):
         raise ValueError("the conversation has an answer but no question before it. Fill it in or remove the row.")
     return question
@@ -129,7 +131,7 @@ def _message(item: Any) -> Message:
         item = {"role": _SHAREGPT_ROLES.get(item["from"], item["from"]), "content": item["value"]}
     # Parquet gives every message the keys of all others, and chat templates test whether a key is present.
     message = {key: value for key, value in item.items() if value is not None}
-    if not isinstance(message.get("role"), str) or not message.keys() & {"content", "tool_calls"}:
+    if not isinstance(message.get("role"), str) or not message.keys() & {"content", "tool_calls", "function_call"}:
         return {}
     # Some templates drop, without a word, a message whose role they do not know.
     tidy = message["role"].strip().lower()

@@ -41,6 +41,8 @@ class Table:
     name: str
     places: Sequence[int]
     unit: str = "row"
+    written: Sequence[Any] = ()
+    """Each row's prompt with its messages in the form that the source has, once the prompts are made."""
 
     @classmethod
     def from_dataset(cls, dataset: Dataset, name: str) -> "Table":
@@ -69,7 +71,8 @@ class Table:
 
     def take(self, indices: Sequence[int]) -> "Table":
         dataset = self.dataset.select(indices, keep_in_memory=True)
-        return replace(self, dataset=dataset, places=[self.places[index] for index in indices])
+        written = [self.written[index] for index in indices] if self.written else ()
+        return replace(self, dataset=dataset, places=[self.places[index] for index in indices], written=written)
 
     def without(self, column: str) -> "Table":
         return replace(self, dataset=self.dataset.remove_columns(column))

@@ -1,4 +1,4 @@
-"""The `tools` column: the JSON schemas of the tools that each row's prompt offers."""
+"""The columns that a chat template reads: the JSON schemas of each row's tools, and its own template options."""
 
 import logging
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from trl_multiadv.rewards.base import without_nulls
 logger = logging.getLogger(__name__)
 
 TOOLS_COLUMN = "tools"
+TEMPLATE_COLUMN = "chat_template_kwargs"
 Tools = list[dict[str, Any]]
 _BFCL_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
 
@@ -24,16 +25,22 @@ def tools_of(cell: object) -> Tools | None:
     return list(map(_standard, tools)) if all(map(_is_schema, tools)) else None
 
 
-def check_tools(table: Table, prompt_format: str) -> None:
-    """Warn of tools that the model will not be shown. The column may be for a reward alone, so none is refused."""
+def template_options_of(cell: object) -> dict[str, Any]:
+    if cell is None or (isinstance(cell, str) and cell.strip() in ("", "null")):
+        return {}
+    if not isinstance(options := _decoded(cell), dict):
+        raise ValueError(f"{TEMPLATE_COLUMN} must be a mapping such as {{enable_thinking: false}}, not {cell!r:.60}.")
+    return options
+
+
+def check_tools(table: Table) -> None:
+    """Warn of cells that hold no schemas. The column may be for a reward alone, so none is refused."""
     if TOOLS_COLUMN not in table.columns:
         return
     tools = [tools_of(cell) for cell in table.values(TOOLS_COLUMN)]
     if unread := tools.count(None):
         notice = "%s: 'tools' is not a list of JSON schemas, so the prompt offers no tools (%d rows)."
         logger.warning(notice, table.where(tools.index(None)), unread)
-    if any(tools) and prompt_format == "plain":
-        logger.warning("%s: only a chat template writes 'tools' into a prompt, and prompt_format is plain.", table.name)
 
 
 def _is_schema(tool: object) -> bool:

@@ -12,10 +12,11 @@ from typing import Any
 from ..analysis.comparison import run_folder, summarise_comparison
 from ..data.arguments import DataArguments
 from ..names import suggest
-from ..runs.files import COMPARISON_FILE, RESULTS_FILE, read_record, write_record
-from .build.loading import build_recipe, overlay, read_settings
+from ..runs.files import COMPARISON_FILE, RESULTS_FILE, RUN_FILE, Json, read_record, write_record
+from .build.loading import build_recipe, fitted, overlay, read_settings, variables_of
 from .build.recipe import Splits
 from .keys import check_settings
+from .run.digests import changed_files, digests, refuse_changed_files
 from .run.folder import exclusive
 from .run.processes import on_main_process
 from .run.progress import say
@@ -49,21 +50,26 @@ def compare_recipe(
 
     # Every arm is checked, and its data loaded, before the first run starts.
     loaded: dict[str, tuple[DataArguments, Splits]] = {}
-    splits = {}
+    splits, defaults = {}, {}
+    earlier = {name: _earlier_run(folder, name) for name in arms}
+    files = {name: digests(settings, base) for name, settings in arms.items()}
     for name, settings in arms.items():
-        recipe = build_recipe(settings, base)
-        readers = settings.get("rewards"), settings.get("environment"), recipe.args.task_column
-        # Without a dataset, the prompts are a dump's, as the model's template reads them.
-        has_dataset = recipe.data.dataset_name or recipe.mixture
-        dump = None if has_dataset else (recipe.args.recorded_rollouts, recipe.model.model_name_or_path)
-        source = repr((asdict(recipe.data), recipe.mixture, readers, dump))
-        if source not in loaded:
-            rows = recipe.load_data()  # This sets the prompt_format of a dump.
-            loaded[source] = recipe.data, rows
-        recipe.data, splits[name] = loaded[source]
-        if splits[name][1] is None:
-            raise ValueError("A comparison needs held-out prompts. Set eval_size or eval_dataset_name.")
-        recipe.check_model(*splits[name])
+        with variables_of(settings):
+            recipe = build_recipe(settings, base, earlier[name])
+            readers = settings.get("rewards"), settings.get("environment"), recipe.args.task_column
+            # Without a dataset, the prompts are a dump's, as the model's template reads them.
+            has_dataset = recipe.data.dataset_name or recipe.mixture
+            dump = None if has_dataset else (recipe.args.recorded_rollouts, recipe.model.model_name_or_path)
+            source = repr((asdict(recipe.data), recipe.mixture, readers, dump))
+            if source not in loaded:
+                rows = recipe.load_data()  # This sets the prompt_format of a dump.
+                loaded[source] = recipe.data, rows
+            recipe.data, splits[name] = loaded[source]
+            if splits[name][1] is None:
+                raise ValueError("A comparison needs held-out prompts. Set eval_size or eval_dataset_name.")
+            recipe.check_model(*splits[name])
+            defaults[name] = fitted(recipe, splits[name]).defaults
+            refuse_changed_files(folder.glob(f"*/seed-*/{RUN_FILE}"), files[name])
 
     display = {"disable_tqdm": True} if quiet else {}
     with exclusive(folder), ExitStack() as stack:
@@ -71,7 +77,7 @@ def compare_recipe(
         gc.collect()
         gc.freeze()
         stack.callback(gc.unfreeze)
-        pending = on_main_process(lambda: _register(folder, arms, seeds, recipe.args.world_size))
+        pending = on_main_process(lambda: _register(folder, arms, defaults, seeds, recipe.args.world_size))
         if skipped := len(arms) * len(seeds) - len(pending):
             say(f"{skipped} of {len(arms) * len(seeds)} runs in {folder} have already finished.")
         for number, (name, seed) in enumerate(pending, 1):
@@ -79,12 +85,23 @@ def compare_recipe(
             place = run_folder(folder, name, seed)
             own = {"seed": seed, "output_dir": str(place), "resume_from_checkpoint": on_main_process(place.exists)}
             # Rewards are built anew, so that no state passes from one run to the next.
-            recipe = build_recipe({**display, **arms[name], **own}, base)
-            train(recipe, splits[name], quiet=quiet)
+            with variables_of(arms[name]):
+                if edited := changed_files(files[name], digests(arms[name], base)):
+                    raise ValueError(f"{edited[0]} has changed since the comparison began. Restore it, and go on.")
+                recipe = build_recipe({**display, **arms[name], **own}, base, earlier[name])
+                train(fitted(recipe, splits[name]), splits[name], quiet=quiet)
             if "wandb" in recipe.args.report_to:
                 import_module("wandb").finish()  # Otherwise the next run logs into this one.
             gc.collect()  # A trainer is full of cycles, and holds the model.
         return on_main_process(lambda: summarise_comparison(folder, list(arms), seeds))
+
+
+def _earlier_run(folder: Path, name: str) -> Json | None:
+    """The run whose defaults an arm takes: one of its own. If the others were given none, a new arm gets none."""
+    own, others = (next(iter(sorted(folder.glob(f"{arm}/seed-*/{RUN_FILE}"))), None) for arm in (name, "*"))
+    if own:
+        return read_record(own)
+    return {} if others and "defaults" not in (read_record(others) or {}) else None
 
 
 def _check_plan(
@@ -114,7 +131,7 @@ def _check_plan(
 
 
 def _register(
-    folder: Path, arms: Mapping[str, dict[str, Any]], seeds: Sequence[int], processes: int
+    folder: Path, arms: Mapping[str, Json], defaults: Mapping[str, Json], seeds: Sequence[int], processes: int
 ) -> list[tuple[str, int]]:
     """Record each arm's settings, refuse any that differ from those of its earlier runs, and list the runs to do."""
     known = (read_record(folder / COMPARISON_FILE, "estimators") or {}).get("estimators", {})
@@ -126,7 +143,8 @@ def _register(
             raise ValueError(
                 f"{folder / name} holds runs that are not part of this comparison. Choose another output_dir."
             )
-        if has_runs and (changed := changes(known[name], settings)):
+        had = (_earlier_run(folder, name) or {}).get("defaults", {})
+        if has_runs and (changed := changes(had | known[name], defaults[name] | settings)):
             raise ValueError(
                 f"{folder} holds runs of {name!r} with other settings: {'; '.join(changed.values())}. "
                 "Restore them, or choose another output_dir."

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,11 +12,15 @@ from typing import Any
 from datasets import Dataset
 
 from ..analysis.evaluation import summarise
+from ..data.arguments import DataArguments
+from ..data.held_out import unseen
+from ..data.mixture import Mixture
+from ..data.table import Table
 from ..intervals import estimate
 from ..names import suggest
 from ..rewards.base import ranks
 from ..runs.completions import completions_file, write_completions
-from ..runs.files import FORMAT_VERSION, RUN_FILE, read_record
+from ..runs.files import FORMAT_VERSION, RUN_FILE, Json, read_record
 from ..targets import KL
 from ..trainer.attach.saved_adapter import CONFIG_FILE, base_of, is_adapter
 from ..trainer.options.combinations import F, refuse_clashes
@@ -24,12 +29,12 @@ from ..trainer.sources.tasks import rows_by_task
 from ..trainer.trainer import MultiAdvTrainer
 from .build.files import beside
 from .build.hardware import is_sharded
-from .build.loading import build_recipe, overlay, read_settings
+from .build.loading import build_recipe, overlay, read_settings, variables_of
 from .build.recipe import Recipe
-from .keys import check_settings
+from .keys import build_section, check_settings
 from .run.processes import is_main_process, on_main_process
 from .run.progress import library_bars, say
-from .run.stored_settings import check_complete
+from .run.stored_settings import check_complete, unsealed
 from .run.write_up import dispensable
 
 # Scoring needs no reference model, new adapter, tracker or repository.
@@ -73,8 +78,9 @@ def evaluate_recipe(
             settings.pop("model_revision", None)
         settings["model_name_or_path"] = str(folder)
 
-    with TemporaryDirectory() as scratch, ExitStack() as stack:
-        recipe = _for_scoring({**settings, "output_dir": scratch}, base, adapter)
+    run = _run_of(folder)
+    with variables_of(settings), TemporaryDirectory() as scratch, ExitStack() as stack:
+        recipe = _for_scoring({**settings, "output_dir": scratch}, base, run, adapter)
         names = [reward.name for reward in recipe.rewards]
         for name in pass_thresholds or {}:
             if name not in names:
@@ -83,6 +89,8 @@ def evaluate_recipe(
         recipe.args.recorded_rollouts, recipe.args.beta = None, 0.0  # A dump may only have supplied the prompts.
         if held_out is None:
             raise ValueError("The recipe has no held-out prompts. Set eval_size or eval_dataset_name.")
+        if run:
+            held_out = _not_trained_on(held_out, recipe, run)
         if task is not None:
             held_out = _only(task, recipe, held_out)
         recipe.check_model(held_out=held_out)
@@ -91,7 +99,7 @@ def evaluate_recipe(
         saved = on_main_process(lambda: _unused_file(Path(str(home)))) if recipe.args.log_completions else None
         rivals = {}
         if folder and any(ranks(reward.func) for reward in recipe.rewards):
-            rivals = _rivals(_for_scoring({**of_start, "output_dir": scratch}, base), train, held_out)
+            rivals = _rivals(_for_scoring({**of_start, "output_dir": scratch}, base, run), train, held_out)
             gc.collect()  # A trainer is full of cycles, and holds the model.
         with library_bars(hidden=recipe.args.disable_tqdm):
             trainer = stack.enter_context(recipe.open_trainer((train, held_out)))
@@ -102,7 +110,7 @@ def evaluate_recipe(
     own = {
         name: figure["mean"] for name, figure in target_figures(recipe, scores).items() if figure["mean"] is not None
     }
-    recipe.setup.resolve(own if folder is None else (_run_of(folder) or {}).get("starts", {}))
+    recipe.setup.resolve(own if folder is None else (run or {}).get("starts", {}))
     if task is not None:
         scores |= scores["by_task"][task]  # Without the rewards of other tasks.
     return {
@@ -117,15 +125,33 @@ def evaluate_recipe(
     }
 
 
-def _for_scoring(settings: dict[str, Any], base: Path, adapter: Path | None = None) -> Recipe:
+def _for_scoring(settings: dict[str, Any], base: Path, run: Json | None, adapter: Path | None = None) -> Recipe:
     # The Trainer accepts quantized weights only with an adapter, and a new one changes no output.
     quantized = bool(settings.get("load_in_4bit") or settings.get("load_in_8bit"))
     from_adapter = is_adapter(beside(base, settings.get("model_name_or_path") or ""))
     use_peft = quantized or from_adapter or settings.get("use_peft", False)
-    recipe = build_recipe(settings | NO_TRAINING | {"use_peft": use_peft}, base)
+    recipe = build_recipe(settings | NO_TRAINING | {"use_peft": use_peft}, base, run)
     recipe.adapter = adapter or recipe.adapter
     recipe.model.use_peft = quantized and recipe.adapter is None
     return recipe
+
+
+def _not_trained_on(held_out: Dataset, recipe: Recipe, run: Json) -> Dataset:
+    """The same data may be split in another way than the run's was, as by a larger eval_size."""
+    data = build_section(DataArguments, run["settings"])
+    mixture = Mixture.parse(run["settings"]) if run["settings"].get("mixture") else None
+    if (data, mixture) == (recipe.data, recipe.mixture) or not _sources(data, mixture) & _sources(
+        recipe.data, recipe.mixture
+    ):
+        return held_out
+    train, _ = replace(recipe, data=data, mixture=mixture, rewards=[], base=Path(run["recipe_folder"])).load_data()
+    tables = Table.from_dataset(held_out, "this recipe"), Table.from_dataset(train, "the run")
+    return unseen(*tables, whole_rows=recipe.agent.factory is not None).dataset
+
+
+def _sources(data: DataArguments, mixture: Mixture | None) -> set[str]:
+    parts = [part.data for part in mixture.parts.values()] if mixture else [data]
+    return {Path(name).name for part in parts for name in (part.dataset_name, part.eval_dataset_name) if name}
 
 
 def _rivals(start: Recipe, train: Dataset, held_out: Dataset) -> dict[str, Any]:
@@ -221,6 +247,7 @@ def _settings_of_run(
     folder: Path | None, overrides: Mapping[str, Any] | None
 ) -> tuple[dict[str, Any], Path, list[str]]:
     if record := _run_of(folder):
+        record["settings"] = unsealed(record["settings"], Path(record["recipe_folder"]))
         warnings = check_complete(record, overrides or {})
         return overlay(check_settings(record["settings"]), overrides or {}), Path(record["recipe_folder"]), warnings
     raise ValueError("Give --config, or a --model that is the folder of a recipe's run or of one of its checkpoints.")

@@ -13,9 +13,11 @@ from ..runs.completions import completions_file
 from ..runs.files import FRONTIER_FILE, RUN_FILE, Json, read_record, write_record
 from ..targets import Target
 from ..trainer.ensure.blend import Candidate, between
-from .build.loading import build_recipe, read_settings
+from .build.defaults import HOLD_OUT
+from .build.loading import build_recipe, fitted, read_settings, variables_of
 from .build.recipe import Recipe, Splits
 from .evaluate import judge_targets, score_held_out
+from .run.digests import changed_files, digests, refuse_changed_files
 from .run.folder import exclusive, make_room
 from .run.processes import is_main_process, on_main_process
 from .run.progress import library_bars, say
@@ -48,25 +50,36 @@ def frontier_recipe(
     if not settings.setdefault("ensure_targets", True):
         raise ValueError("A frontier finds its models with ensure_targets, so that cannot be false.")
     settings |= {"disable_tqdm": True} if quiet else {}
-    stated = build_recipe(settings, base)
+    with variables_of(settings):
+        return _frontier(settings, base, name, side, numbers, quiet)
+
+
+def _frontier(settings: Json, base: Path, name: str, side: str, numbers: list[float], quiet: bool) -> Json:
+    folder, files = Path(settings["output_dir"]).expanduser(), digests(settings, base)
+    ends = sorted(folder.glob(f"{ENDS}/*/{RUN_FILE}")) if any(folder.glob(f"{ENDS}/**/*.pt")) else []
+    refuse_changed_files(ends, files)
+    earlier, vary = read_record(ends[0]) if ends else None, f"{name}.{side}"
+    stated = build_recipe(settings, base, earlier)
     if name not in (names := [reward.name for reward in stated.rewards]):
         raise ValueError(f"There is no reward {name!r} to vary. {suggest(name, names)}".strip())
     targets: dict[str, Any] = stated.setup.options.reward_targets or {}
 
     def recipe_for(bound: float, **more: object) -> Recipe:
         own = {**(settings.get("reward_targets") or {}), name: {**targets.get(name, {}), side: bound}}
-        return build_recipe({**settings, "reward_targets": own, **more}, base)
+        return build_recipe({**settings, "reward_targets": own, **more}, base, earlier)
 
     splits = (first := recipe_for(numbers[0])).load_data()
     recipe_for(numbers[-1])
     if splits[1] is None:
         raise ValueError("A frontier needs held-out prompts. Set eval_size or eval_dataset_name.")
     first.check_model(*splits)
-    folder = Path(first.args.output_dir)
+    earlier = {"defaults": fitted(first, splits).defaults}
     with exclusive(folder), library_bars(hidden=first.args.disable_tqdm):
-        record = on_main_process(lambda: _register(folder, first, vary, numbers, settings))
+        record = on_main_process(lambda: _register(folder, recipe_for(numbers[0]), vary, numbers, settings))
         for end, bound in record["ends"].items():
             say(f"The {end} end: {name} {Target(**{side: bound})}.")
+            if edited := changed_files(files, digests(settings, base)):
+                raise ValueError(f"{edited[0]} has changed since the frontier began. Restore it, and go on.")
             place = folder / ENDS / end
             own = {"output_dir": str(place), "save_final_model": False}
             own["resume_from_checkpoint"] = on_main_process(place.exists)
@@ -83,7 +96,8 @@ def frontier_recipe(
 
 
 def _register(folder: Path, recipe: Recipe, vary: str, bounds: list[float], settings: Mapping[str, Any]) -> Json:
-    wanted = {**recordable(settings), "vary": vary, "processes": recipe.args.world_size}
+    wanted = {**recipe.defaults, **recordable(settings), "vary": vary, "processes": recipe.args.world_size}
+    wanted.pop(HOLD_OUT, None)
     record = read_record(folder / FRONTIER_FILE, "settings", "ends")
     if record and any(folder.glob(f"{ENDS}/**/*.pt")):
         if changed := changes(record["settings"], wanted):

@@ -44,6 +44,9 @@ class RecipeArguments:
     save_final_model: bool = field(
         default=True, metadata={"help": "Save the adapter or model in output_dir when training ends."}
     )
+    check_rewards: bool = field(
+        default=True, metadata={"help": "Before training, try the rewards on references and junk, where that is free."}
+    )
     env: dict | None = field(default=None, metadata={"help": "Environment variables to set for the run."})
 
 
@@ -136,6 +139,10 @@ def parse_flags(flags: Sequence[str]) -> dict[str, Any]:
 
 def flag_parser() -> TrlParser:
     return TrlParser(SECTIONS, usage=argparse.SUPPRESS, add_help=False, allow_abbrev=False, exit_on_error=False)
+
+
+def is_default(key: str, value: object) -> bool:
+    return key in _FIELDS and _FIELDS[key].default == value
 
 
 def build_section(section: type, settings: Mapping[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import gc
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -9,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from jinja2 import TemplateError
 from peft import PeftModel
 from torch import Tensor, nn
 from transformers import BitsAndBytesConfig, GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
@@ -20,7 +22,7 @@ from ..runs.checkpoints import writing_to
 from ..runs.completions import completions_file, read_completions
 from ..runs.files import BASE_FILE, RESULTS_FILE, RUN_FILE, read_record
 from ..trainer.attach.prefill import template_options
-from ..trainer.attach.saved_adapter import base_of, is_adapter, load_base, load_processor, make_room_for_tokens
+from ..trainer.attach.saved_adapter import base_of, is_adapter, load_processor, load_whole, make_room_for_tokens
 from ..transcripts import transcript
 from .build.files import beside
 from .keys import build_section
@@ -73,15 +75,23 @@ def _write_merged(run: Path, folder: Path, dtype: str, trust: dict[str, bool]) -
     record = _run_file(run, RUN_FILE)
     name = (named := base_of(run)) and beside(Path(record.get("recipe_folder", ".")), named)
     options = _base_options(run, record.get("settings", {}))
-    base = load_base(run, name, options | trust)
-    if "quantization_config" in options:  # The adapter has learnt to work with these very weights.
-        base = base.dequantize()
-    processor = load_processor(run, trust) or AutoTokenizer.from_pretrained(name, revision=options["revision"], **trust)
+    processor = load_processor(run, trust)
+    if processor is None and name:
+        processor = AutoTokenizer.from_pretrained(name, revision=options["revision"], **trust)
     tokenizer = getattr(processor, "tokenizer", processor)
-    make_room_for_tokens(base, tokenizer)
-    texts = _texts(run, tokenizer, record.get("settings", {}).get("chat_template_kwargs"))
-    untrained = _predictions(base.float(), texts)
-    adapter = PeftModel.from_pretrained(base, str(run), torch_device="cpu")
+    texts: list[Tensor] = []
+    untrained = torch.zeros(0)
+
+    def prepare(base: PreTrainedModel) -> PreTrainedModel:
+        nonlocal texts, untrained
+        if "quantization_config" in options:  # The adapter has learnt to work with these very weights.
+            base = base.dequantize()
+        make_room_for_tokens(base, tokenizer)
+        texts = _texts(run, tokenizer, record.get("settings", {}).get("chat_template_kwargs"))
+        untrained = _predictions(base.float(), texts)
+        return base
+
+    adapter = load_whole(run, name, options | trust, prepare, torch_device="cpu")
     expected = _predictions(adapter, texts)
 
     model = _merged(adapter).to(getattr(torch, dtype))
@@ -141,7 +151,9 @@ def _texts(run: Path, tokenizer: PreTrainedTokenizerBase, template_kwargs: objec
     for line in islice(read_completions(completions_file(run, "after")), TEXTS):
         prompt = line["row"].get("prompt") or ""
         if isinstance(prompt, list) and tokenizer.chat_template:
-            prompt = tokenizer.apply_chat_template(prompt, tokenize=False, **template_options(template_kwargs, prompt))
+            with suppress(TemplateError, TypeError):  # Any text will do, if the template wants another form.
+                options = template_options(template_kwargs, prompt)
+                prompt = tokenizer.apply_chat_template(prompt, tokenize=False, **options)
         texts.append(transcript(prompt) + transcript(line["completions"][0]))
     return [torch.tensor([tokenizer.encode(text)[-TOKENS:]]) for text in list(filter(None, texts)) or [_STOCK_TEXT]]
 

@@ -18,15 +18,19 @@ from ..data.loading import DataArguments
 from ..runs.checkpoints import check_steps_left, defect, last_complete_checkpoint, writing_to
 from ..runs.completions import completions_file
 from ..runs.files import RESULTS_FILE, RUN_FILE, read_record, write_record
+from ..runs.own_options import for_sharing
 from ..trainer.trainer import MultiAdvTrainer
-from .build.loading import build_recipe, read_settings
+from .build.defaults import describe_defaults
+from .build.loading import build_recipe, fitted, read_settings, variables_of
 from .build.recipe import Recipe, Splits
+from .check.instant import instant_findings
 from .evaluate import describe_held_out, judge_targets, score_held_out
+from .run.digests import changed_files
 from .run.folder import exclusive, make_room
 from .run.processes import on_main_process
 from .run.progress import Progress, library_bars, say
-from .run.resuming import check_resume
-from .run.stored_settings import changes, recordable, run_record
+from .run.resuming import DEFAULTS, check_resume, resumed_run
+from .run.stored_settings import changes, effective, recordable, run_record
 from .run.write_up import carry_over_completions, dispensable, try_report
 
 # Scores from before and after training can be subtracted only if these stayed the same.
@@ -53,10 +57,11 @@ def run_recipe(
 ) -> dict[str, Any]:
     """Train from a YAML file or a bundled recipe, with `overrides` for its keys, and return what results.json holds."""
     settings, base = read_settings(config, overrides)
-    recipe = build_recipe({"disable_tqdm": True, **settings} if quiet else settings, base)
-    splits = recipe.load_data()
-    recipe.check_model(*splits)
-    return train(recipe, splits, quiet=quiet)
+    with variables_of(settings):
+        recipe = build_recipe({"disable_tqdm": True, **settings} if quiet else settings, base, resumed_run(settings))
+        splits = recipe.load_data()
+        recipe.check_model(*splits)
+        return train(fitted(recipe, splits), splits, quiet=quiet)
 
 
 def train(
@@ -78,7 +83,13 @@ def train(
         trainer.remove_callback(ProgressCallback)
         if not quiet:
             trainer.add_callback(Progress(recipe.setup))
-            say(_describe(recipe, trainer))
+            say(_describe(recipe, trainer, held_out))
+            if chosen := describe_defaults(recipe.defaults):
+                say(f"Chosen for what the recipe leaves open: {chosen}.")
+        trainer.keep_in_checkpoints(DEFAULTS, recipe.defaults)
+        if recipe.options.check_rewards and start.checkpoint is None and not recorded:
+            for finding in instant_findings(recipe, trainer, splits[0]):
+                trainer.warn(str(finding))
         trainer.add_callback(scores := _Scores(trainer, recipe, held_out, start, quiet))
         trainer.train(resume_from_checkpoint=start.checkpoint)
 
@@ -105,7 +116,8 @@ def train(
             "steps": trainer.state.global_step,
             "resumed_from": start.checkpoint,
             "seconds": round(time.monotonic() - began, 2),
-            "settings": start.record["settings"],
+            "settings": for_sharing(start.record["settings"]),
+            "defaults": recipe.defaults,
             "hardware": _hardware(recipe),
             "versions": {"trl-multiadv": __version__, "trl": trl.__version__, "transformers": transformers.__version__},
         }
@@ -125,13 +137,12 @@ class _Start:
 
 
 def _prepare(recipe: Recipe, folder: Path) -> _Start:
-    record, resume = run_record(recipe.settings, recipe.base), recipe.args.resume_from_checkpoint
-    settings = record["settings"]
+    record, resume = run_record(recipe.settings, recipe.base, recipe.defaults), recipe.args.resume_from_checkpoint
     if resume is True:
         results = read_record(folder / RESULTS_FILE, "settings")
-        if results and not changes(results["settings"], settings):
+        if results and not _changes(read_record(folder / RUN_FILE, "settings") or results, record):
             say(f"The run in {folder} has already finished.")
-            return _Start(record, results=results | {"settings": recordable(results["settings"])})
+            return _Start(record, results=results | {"settings": for_sharing(recordable(results["settings"]))})
         checkpoint = last_complete_checkpoint(str(folder))
     else:
         checkpoint = str(Path(resume).expanduser()) if resume else None
@@ -139,15 +150,18 @@ def _prepare(recipe: Recipe, folder: Path) -> _Start:
             raise ValueError(f"Cannot resume from {resume}: {reason}. `true` takes the last complete checkpoint.")
 
     if checkpoint:
+        earlier = read_record(Path(checkpoint).resolve().parent / RUN_FILE, "settings", "before")
+        for change in _changes(earlier, record) if earlier else ():
+            if not change.startswith("reward_targets"):  # The trainer names those, with the entries' own bounds.
+                say(f"Changed since {checkpoint}: {change}.")
         finished = (Path(checkpoint).resolve().parent / RESULTS_FILE).is_file()
         check_steps_left(Path(checkpoint), recipe.args, finished=finished)
-        check_resume(recipe, Path(checkpoint), settings)
+        check_resume(recipe, Path(checkpoint), effective(record))
         say(f"Resuming from {checkpoint}.")
-        if earlier := read_record(Path(checkpoint).resolve().parent / RUN_FILE, "settings", "before"):
-            if before := earlier["before"]:
-                record["before"] = before | {"settings": recordable(before["settings"])}
-            for change in changes(earlier["settings"], settings).values():
-                say(f"Changed since that checkpoint: {change}.")
+        if earlier and (before := earlier["before"]):
+            record["before"] = (
+                {"files": earlier.get("files", {})} | before | {"settings": recordable(before["settings"])}
+            )
     elif resume:
         say(f"{folder} has no complete checkpoint, so the run starts from the beginning.")
     model = recipe.adapter or Path(recipe.model.model_name_or_path)
@@ -157,6 +171,11 @@ def _prepare(recipe: Recipe, folder: Path) -> _Start:
     if checkpoint:
         carry_over_completions(Path(checkpoint), folder)
     return _Start(record, checkpoint)
+
+
+def _changes(earlier: Mapping[str, Any], record: Mapping[str, Any]) -> list[str]:
+    edited = [f"{name} was edited" for name in changed_files(earlier.get("files", {}), record["files"])]
+    return [*changes(effective(earlier), effective(record)).values(), *edited]
 
 
 @dataclass
@@ -198,6 +217,7 @@ def _scoring_settings(record: dict[str, Any]) -> dict[str, Any]:
 def _figures(record: dict[str, Any], after: dict[str, Any] | None) -> dict[str, Any]:
     before = record["before"]
     comparable = bool(before and after) and not changes(before["settings"], _scoring_settings(record))
+    comparable = comparable and not changed_files(before.get("files", {}), record["files"])
     earlier, later = ((scores or {}).get("by_task", {}) for scores in (before, after))
     by_task = {task: _before_and_after(earlier.get(task), scores, comparable) for task, scores in later.items()}
     return {**_before_and_after(before, after, comparable), "by_task": by_task}
@@ -230,7 +250,7 @@ def _hardware(recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def _describe(recipe: Recipe, trainer: MultiAdvTrainer) -> str:
+def _describe(recipe: Recipe, trainer: MultiAdvTrainer, held_out: Dataset | None) -> str:
     args, recorded = recipe.args, trainer.recorded
     prompts = args.generation_batch_size // args.num_generations
     completions = "one completion" if args.num_generations == 1 else f"{args.num_generations} completions"
@@ -241,5 +261,6 @@ def _describe(recipe: Recipe, trainer: MultiAdvTrainer) -> str:
     return (
         f"Training {recipe.adapter or recipe.model.model_name_or_path}{' with LoRA' if recipe.model.use_peft else ''} "
         f"by {recipe.estimator} on {recorded.describe() if recorded else data} "
-        f"({args.world_size} × {args.device.type}, {recipe.model.dtype})."
+        f"({args.world_size} × {args.device.type}, {recipe.model.dtype}). "
+        + (f"{len(held_out)} prompts are held out." if held_out else "No prompts are held out, so no gain is measured.")
     )

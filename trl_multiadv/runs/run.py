@@ -17,6 +17,7 @@ from .files import (
     latest_trainer_state,
     read_record,
 )
+from .own_options import for_sharing
 from .training_log import Curve, TrainingLog, read_training_log
 
 _METRICS = {"mean": "rewards/{}/mean", "weight": "rewards/{}/weight", "size": "rewards/{}/share"}
@@ -36,7 +37,7 @@ class Run:
 
     @property
     def settings(self) -> Json:
-        return without_credentials(self.results.get("settings") or self.record.get("settings") or {})
+        return for_sharing(without_credentials(self.results.get("settings") or self.record.get("settings") or {}))
 
     @property
     def history(self) -> list[Json]:

@@ -118,6 +118,11 @@ class MultiAdvConfig(BaseConfig):
         default=0, metadata={"help": "With gae, the first steps in which only the critic learns."}
     )
 
+    # TRL's default multiplies the ratios of all of a completion's tokens, which takes the weight from long ones.
+    vllm_importance_sampling_mode: str = field(
+        default="token_truncate", metadata=GRPOConfig.__dataclass_fields__["vllm_importance_sampling_mode"].metadata
+    )
+
     def __post_init__(self) -> None:
         if isinstance(self.recorded_rollouts, os.PathLike):
             self.recorded_rollouts = os.fspath(self.recorded_rollouts)

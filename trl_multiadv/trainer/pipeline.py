@@ -14,6 +14,7 @@ from .attach.adapter import TRL
 from .credit.completions import EstimatorCredit
 from .credit.tokens import CriticCredit
 from .credit.turns import TurnCredit
+from .guards.movement import Movement
 from .objectives import OBJECTIVES
 from .objectives.policy_gradient import PolicyGradient
 from .objectives.regression import Regression
@@ -71,6 +72,7 @@ class Pipeline:
         self.kl_budget: KlBudget | None = None
         if setup.options.kl_at_most is not None:
             self.kl_budget = self.stateful["kl_budget"] = KlBudget(setup.options.kl_at_most, trl.beta)
+        self.movement = Movement(trl, setup, self.record.warn)
         self._new_batch: Batch | None = None
 
     def check_start(self) -> None:
@@ -99,6 +101,7 @@ class Pipeline:
         self.objective.prepare(rollout, weights)
         self.record.add(rollout, sampled, weights, credit)
         if training:
+            self.movement.observe(rollout.batch, bool(credit.explanation.advantages.any()))
             self._new_batch = rollout.batch
         return rollout.batch
 

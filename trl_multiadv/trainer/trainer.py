@@ -7,32 +7,38 @@ from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
+from peft import PeftModel
 from torch import Tensor, nn
 from torch.utils.data import IterableDataset
 from trl import GRPOConfig, GRPOTrainer
 from typing_extensions import override
 
 from ..estimators.registry import EstimatorChoice
+from ..fast.linears import replaced
 from ..fast.logprobs import LogProbs
 from ..runs.checkpoints import SNAPSHOTS
 from .attach.adapter import TRL, Tokenized, check_overrides
 from .attach.adapter_files import save_beside_adapter
 from .attach.environments import own_weights_aside, weigh_own_rewards
+from .attach.hub import only_the_model
 from .attach.libraries import Tokenizer
 from .attach.media import readable_result
+from .attach.own_sampling import own_sampling
 from .attach.precision import model_preserved, restore_qlora_adapters, trained_weights
 from .attach.safe_config import made_safe
-from .attach.saved_adapter import with_adapter_loaded
+from .attach.saved_adapter import check_loaded, is_adapter, with_adapter_loaded
 from .attach.vllm_engine import common_draws, expire_weights, restore_seed
 from .ensure.best_checkpoint import meets_targets, rank_by_fixed_weights
 from .ensure.callback import Ensure
 from .ensure.judge import Judge
 from .ensure.validation import keep_apart
+from .guards.finite import Finite
+from .guards.stopping import Stopping
 from .options.checks import check_before_loading, own_options
 from .options.recorded import check_recorded, check_reference
 from .options.setup import Setup
 from .pipeline import Pipeline
-from .record.model_card import ModelCard
+from .record.model_card import ModelCard, plain
 from .resume.changes import current_settings_kept
 from .resume.resume import Resume
 from .sources.held_out import HeldOut, KeepRivals, Scored
@@ -76,7 +82,12 @@ class MultiAdvTrainer(GRPOTrainer):
         evaluated = more[0] if more else kwargs.pop("eval_dataset", None)
         train_dataset, evaluated = keep_apart(train_dataset, evaluated, own_options(args), environment is not None)
         more = (evaluated, *more[1:])
-        with own_weights_aside(args, count), with_adapter_loaded(model, args, more, kwargs) as (model, later, keywords):
+        with (
+            own_weights_aside(args, count),
+            # Ours takes its place. The Trainer's saves within a step, and then lets the run count as finished.
+            replaced(args, "enable_jit_checkpoint", False) if args else nullcontext(),
+            with_adapter_loaded(model, args, more, kwargs) as (model, later, keywords),
+        ):
             given = trained_weights(model)
             super().__init__(model, functions, made_safe(args), train_dataset, *later, **keywords)
 
@@ -96,6 +107,9 @@ class MultiAdvTrainer(GRPOTrainer):
         if self.judges.rankings:
             self.add_callback(KeepRivals(trl, self._held_out, self.judges, setup.options.ensure_targets))
         rank_by_fixed_weights(trl, setup)
+        self._stopping, self._finite = Stopping(trl), Finite(trl, self.warn)
+        self.add_callback(self._pipeline.movement)
+        self.add_callback(self._stopping)
         self._card = ModelCard(trl, setup)
         self._resume = Resume(trl, setup, self._pipeline)
 
@@ -137,6 +151,13 @@ class MultiAdvTrainer(GRPOTrainer):
         """Give the model card a recipe's held-out figures, with the keys of results.json."""
         self._card.results = results
 
+    def warn(self, message: str) -> None:
+        """Say it once, and keep it for the report."""
+        self._pipeline.record.warn(message)
+
+    def keep_in_checkpoints(self, name: str, value: object) -> None:
+        self._resume.notes[name] = value
+
     def close_vllm(self) -> None:
         self._trl.close_vllm()
 
@@ -170,7 +191,8 @@ class MultiAdvTrainer(GRPOTrainer):
     @override
     def _generate_single_turn(self, prompt_ids: Any, images: object, *args: Any, **kwargs: Any) -> Any:
         trl, stops = self._trl, self._pipeline.generation.stops
-        with stops.generating(), self._fast.decoding(images is not None), common_draws(trl), model_preserved(trl):
+        sampling, decoding = own_sampling(trl, self.warn), partial(self._fast.decoding, images is not None)
+        with sampling, stops.generating(), decoding(), common_draws(trl), model_preserved(trl):
             completions, *rest = super()._generate_single_turn(prompt_ids, images, *args, **kwargs)
         return [stops.unpadded(ids) for ids in completions], *rest
 
@@ -223,8 +245,19 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
-        super().create_model_card(*args, **kwargs)
+        name = args[0] if args else kwargs.pop("model_name", None)
+        super().create_model_card(name and plain(name), *args[1:], **kwargs)
         self._card.extend(self.ensured)
+
+    @override
+    def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
+        with only_the_model(self._trl):
+            return super().push_to_hub(*args, **kwargs)
+
+    @override
+    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+        with only_the_model(self._trl):
+            super()._push_from_checkpoint(checkpoint_folder)
 
     # Checkpoints
 
@@ -234,7 +267,10 @@ class MultiAdvTrainer(GRPOTrainer):
         expire_weights(self._trl)
         if checkpoint := self._resume.start(resume_from_checkpoint):
             self._ensure.judge.adopt(Path(checkpoint).parent / SNAPSHOTS)
-        output = super().train(checkpoint, *args, **kwargs)
+        with self._stopping.watching():
+            with self._finite.watching():
+                output = super().train(checkpoint, *args, **kwargs)
+            self._stopping.check(partial(self._save_now, self._trl.model_wrapped, None))
         self._pipeline.finish()
         return output
 
@@ -251,7 +287,29 @@ class MultiAdvTrainer(GRPOTrainer):
         return sampler
 
     @override
+    def _get_grad_norm(self, *args: Any, **kwargs: Any) -> Any:
+        self._finite.check_gradient(norm := super()._get_grad_norm(*args, **kwargs))
+        return norm
+
+    @override
+    def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
+        super()._maybe_log_save_evaluate(*args, **kwargs)
+        _, _, model, trial, *_ = args
+        self._stopping.check(partial(self._save_now, model, trial), trial)
+
+    def _save_now(self, model: nn.Module, trial: object) -> None:
+        self._save_checkpoint(model, trial)
+        self._trl.announce_save()
+
+    @override
+    def _load_from_checkpoint(self, checkpoint: str, model: nn.Module | None = None) -> None:
+        super()._load_from_checkpoint(checkpoint, model)
+        if is_adapter(checkpoint) and not self._trl.is_fsdp_enabled and isinstance(self._trl.model, PeftModel):
+            check_loaded(self._trl.model, Path(checkpoint))
+
+    @override
     def _save_checkpoint(self, model: nn.Module, trial: object) -> None:
+        self._finite.check_weights()
         with self._resume.saving(trial):
             super()._save_checkpoint(model, trial)
 

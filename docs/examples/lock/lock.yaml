@@ -17,6 +17,4 @@ max_completion_length: 44
 learning_rate: 2e-3
 max_steps: 24
 activation_checkpointing: false
-
 logging_steps: 4
-save_strategy: "no"

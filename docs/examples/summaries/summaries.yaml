@@ -3,8 +3,6 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 use_peft: true
 lora_r: 8
 lora_alpha: 16
-lora_dropout: 0.0
-lora_target_modules: all-linear
 
 dataset_name: tickets.csv           # make_tickets.py made these up.
 system_prompt: Be brief.
@@ -20,13 +18,12 @@ validation_size: 64
 
 num_generations: 4
 num_generations_eval: 1
-per_device_train_batch_size: 16     # completions: 4 prompts × 4
+per_device_train_batch_size: 16
+gradient_accumulation_steps: 1      # 4 prompts × 4 completions a step, to be quick on a CPU
 per_device_eval_batch_size: 64
 max_completion_length: 32
 learning_rate: 5e-4
 max_steps: 40
 activation_checkpointing: false
-
 logging_steps: 4
 log_reward_text: true               # For the report's examples.
-save_steps: 10

@@ -60,7 +60,7 @@ def test_qlora_keys_reach_the_trainer(tmp_path, monkeypatch):
         ({"rewards": [{"use": "math_accuracy", "answer_column": "answr"}]}, "answr"),
         ({"reward_weights": [1]}, "1 values for the rewards vowels, digits"),
         ({"load_in_4bit": True, "use_peft": False}, "Set use_peft"),
-        ({"num_generations": 3}, "divisible"),
+        ({"num_generations": 3, "gradient_accumulation_steps": 1}, "divisible"),
         ({"eval_size": 0, "eval_strategy": "steps"}, "need held-out prompts"),
         ({}, "Cannot load model_name_or_path"),
     ],

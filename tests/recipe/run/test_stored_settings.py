@@ -74,3 +74,19 @@ def test_an_older_runs_settings_are_the_same_and_its_credentials_are_not_shown()
     old = {"rewards": [{"schema": STRIPPED, "access_token": "abc"}]}
     assert changes(old, {"rewards": [{"schema": SCHEMA}]}) == {}
     assert "abc" not in changes(old, {"rewards": []})["rewards"]
+
+
+def test_text_for_the_users_own_code_is_in_no_file_and_a_change_is_still_noticed(tmp_path, tiny_model):
+    (tmp_path / "paid.py").write_text("def paid(completions, pw, size, **_): return [len(pw)] * len(completions)")
+
+    def write(pw):
+        rewards = [{"use": "paid.py:paid", "pw": pw, "size": 3}]
+        return write_recipe(tmp_path, tiny_model, rewards=rewards, max_steps=1, resume_from_checkpoint=True)
+
+    results = run_recipe(write("MADEUP1"), quiet=True)
+    assert results["settings"]["rewards"] == [{"use": "paid.py:paid", "pw": "***", "size": 3}]
+    assert not [path for path in (tmp_path / "run").iterdir() if b"MADEUP1" in path.read_bytes()]
+    config = write("MADEUP22")
+    with pytest.raises(ValueError, match=r"did not store 'pw' of reward 1.*--config"):
+        evaluate_recipe(model=tmp_path / "run")
+    assert run_recipe(config, quiet=True)["after"]["paid"]["mean"] == 8

@@ -54,7 +54,8 @@ def test_the_recipe_configures_the_engine_and_scores_through_it(engines, tiny_mo
 
 def test_the_importance_correction_gives_trls_step(engines, tiny_model, tmp_path):
     options = {"use_vllm": True, "optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0}
-    stock = trained(tiny_model, tmp_path, trainer=GRPOTrainer, config=GRPOConfig, **options)
+    ours_by_default = {"vllm_importance_sampling_mode": "token_truncate"}
+    stock = trained(tiny_model, tmp_path, trainer=GRPOTrainer, config=GRPOConfig, **options, **ours_by_default)
     options |= {"estimator": "reward_sum", "estimator_kwargs": {"eps": 1e-4}}
     ours = trained(tiny_model, tmp_path, **options)
     uncorrected = trained(tiny_model, tmp_path, vllm_importance_sampling_correction=False, **options)

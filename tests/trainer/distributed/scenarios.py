@@ -1,6 +1,7 @@
 """What each of two ranks does for test_two_ranks.py. All in one launch, since starting processes takes longest."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -92,6 +93,20 @@ def failure(model, folder, rank, kind):
         return str(error)
 
 
+def stopped(model, folder, rank):
+    """Only one rank gets the signal."""
+
+    def sending(trainer_state, **batch):
+        if rank == 1 and not trainer_state.global_step:
+            signal.raise_signal(signal.SIGTERM)
+        return low(**batch)
+
+    try:
+        trained(model, folder, [sending], max_steps=4, **SPLIT)
+    except SystemExit as stop:
+        return stop.code, sorted(path.name for path in folder.glob("checkpoint-1/rng_state*"))
+
+
 if __name__ == "__main__":
     model, root, rank = sys.argv[1], Path(sys.argv[2]), int(os.environ["RANK"])
     dynamic = {"dynamic_sampling": True, "dynamic_sampling_reward": "rare", "reward_schedules": CURRICULUM}
@@ -99,6 +114,7 @@ if __name__ == "__main__":
         **{name: (estimator, {"name": name}) for name in KINDS},
         **{kind: (failure, {"kind": kind}) for kind in ("raise", "inf", "short")},
         **{name: (objective, {"loss_type": name}) for name in ("pacs", "rover")},
+        "stopped": (stopped, {}),
         "streamed": (streamed_evaluation, {}),
         "turns": (turns, {}),
         "metric": (one_sided_metric, {}),

@@ -73,6 +73,21 @@ def test_trains_and_saves_what_one_process_loads(tiny_model, tmp_path, config, d
     check_run(tmp_path / "run", tiny_model, distributed_type, lora)
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        pytest.param("fsdp2", marks=pytest.mark.slow),
+        pytest.param("zero2", marks=DEEPSPEED),
+        pytest.param("zero3", marks=DEEPSPEED),
+    ],
+)
+def test_a_gradient_that_is_not_finite_reaches_no_sharded_weight(tiny_model, tmp_path, config):
+    recipe = write_recipe(tiny_model, tmp_path, max_steps=3, env={"SPOIL_STEP": 1})
+    status, output = finish(start(config, "tests/trainer/distributed/train_anywhere.py", "--config", recipe))
+    assert status == 0 and "not finite, so it was left out" in output, output
+    assert all(each.isfinite().all() for each in AutoModelForCausalLM.from_pretrained(tmp_path / "run").parameters())
+
+
 @pytest.mark.slow
 def test_two_launchers_as_two_nodes(tiny_model, tmp_path):
     command, port = ("recipes/train.py", "--config", write_recipe(tiny_model, tmp_path)), free_port()

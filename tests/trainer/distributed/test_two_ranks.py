@@ -148,3 +148,7 @@ def test_turns_are_compared_across_ranks_in_dynamic_sampling_and_a_padded_evalua
     for parts, real in zip(batches, [12, 12, 12, 8], strict=True):
         assert_follows_the_loop(parts, "gdpo", real)
     assert max(entry.get("dynamic_sampling/rounds", 0) for entry in ranks["turns"][0]["logs"]) > 1
+
+
+def test_a_signal_to_one_rank_saves_and_stops_both(ranks):
+    assert ranks["stopped"] == ((143, ["rng_state_0.pth", "rng_state_1.pth"]),) * 2

@@ -8,6 +8,7 @@ import torch
 import transformers.training_args
 from accelerate import DistributedType, PartialState
 
+from trl_multiadv import MultiAdvTrainer
 from trl_multiadv.cli import main
 
 
@@ -23,6 +24,13 @@ def shard_on_cpus():
             import_module("deepspeed.comm.torch").build_shm_op = lambda: None
 
 
+def spoilt_loss(self, *args, compute=MultiAdvTrainer.compute_loss, **kwargs):
+    """NaN on one rank, in the step that SPOIL_STEP names."""
+    spoils = os.environ.get("SPOIL_STEP") == str(self.state.global_step) and self.args.process_index == 1
+    return compute(self, *args, **kwargs) * (torch.nan if spoils else 1)
+
+
 if __name__ == "__main__":
+    MultiAdvTrainer.compute_loss = spoilt_loss
     shard_on_cpus()
     sys.exit(main(["train", *sys.argv[1:], "--use_cpu", "false"]))

@@ -9,6 +9,7 @@ from tests.recipe.support import write_recipe
 from tests.trainer.helpers import make_config, trained
 from trl_multiadv.recipe import run_recipe
 from trl_multiadv.trainer.options.context import Context
+from trl_multiadv.trainer.options.template import ChatTemplate
 
 YARN = {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 64, "rope_theta": 1e4}
 TABLE, ROTARY = GPT2Config(n_positions=64), LlamaConfig(max_position_embeddings=64)
@@ -23,7 +24,10 @@ def rows(length):
 @pytest.fixture
 def check(tiny_model, tmp_path):
     tokenizer, args = AutoTokenizer.from_pretrained(tiny_model), make_config(tmp_path)
-    return lambda config, length: Context(config, args).check_data({"training": rows(length)}, tokenizer)
+    template = ChatTemplate(tokenizer, None)
+    return lambda config, length: Context(config, args).check_data(
+        {"training": rows(length)}, tokenizer, template, None
+    )
 
 
 def test_the_limit_is_exact(check):

@@ -21,6 +21,11 @@ def test_a_checkpoints_card_has_the_rewards_once_and_their_names_stay_text(tiny_
     assert r"| a\|\<b\>\_c | 1 | 1.000 |" in card
 
 
+def test_a_folders_name_stays_text_in_the_title(tiny_model, tmp_path):
+    trained(tiny_model, tmp_path / "<img src=x>", save_strategy="steps", max_steps=1)
+    assert r"# Model Card for \<img src=x\>" in (tmp_path / "<img src=x>/README.md").read_text()
+
+
 def example_in(folder):
     """The variables that the card's example leaves."""
     card, variables = (folder / "README.md").read_text(), {}

@@ -129,3 +129,26 @@ def test_a_prompt_keeps_its_special_tokens_and_the_date_of_its_day(source, tmp_p
     sent = tokenizer.decode(source(tokenizer, dump, dataset)._groups.load(0)[0].prompt_ids)
     assert day in sent
     assert sent == tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **then)
+
+
+def test_a_tools_output_in_an_agents_own_tags_is_not_trained_on(source, tmp_path):
+    texts = [
+        "<search>tides</search>\n<information>At noon.</information> Noon.",
+        "<python>print(4)</python> <stdout>4</stdout> It is 4.",
+        "<think>Easy.</think><code>4</code><answer>4</answer>",
+    ]
+    groups = [(f"q{number}", [(text, 1.0, 0.0), ("4", 0.0, 0.0)]) for number, text in enumerate(texts)]
+    assert source(tiny_tokenizer(), dumps.lists(tmp_path / "dump", groups))._kept.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("texts", "cut"),
+    [
+        (["Noon.", "It is low at", "Well, the se"], [False, True, True]),
+        (["Noon.", "It is at 10.", "It is at 12."], [False] * 3),
+        (["7", "17 + 15 = 32", "17 + 15 = 33"], [False] * 3),
+    ],
+)
+def test_a_dump_keeps_the_limit_that_it_was_recorded_under(source, tmp_path, texts, cut):
+    dump = dumps.verl(tmp_path / "dump", [("q", [(text, 1.0, 0.0) for text in texts])])
+    assert [each.truncated for each in source(tiny_tokenizer(), dump)._groups.load(0)] == cut

@@ -31,6 +31,7 @@ class Dump:
     def __init__(self, files: list[Path]) -> None:
         reader = open_reader(files)
         self.question_column, self.flattens = reader.question_column, reader.flattens
+        self.is_own = reader.is_own
         self.name = os.path.commonpath(files)
         self.columns: dict[str, None] = {}
         self._texts, self._offsets = TemporaryFile(), array("q")  # noqa: SIM115

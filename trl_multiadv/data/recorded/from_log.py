@@ -10,7 +10,7 @@ _NO_TEXT = "the reward log has no text to train on. Record it with log_reward_te
 
 
 def read_log(path: Path) -> Reader:
-    return Reader([path], _parts(path))
+    return Reader([path], _parts(path), is_own=True)
 
 
 def _parts(path: Path) -> Iterator[Part]:

@@ -37,6 +37,7 @@ class Reader:
         question_column: the prompts' column, if it holds bare questions and not what a model was sent.
         left_out: how many there were of each thing that is left out. It is complete once `parts` is used up.
         flattens: whether a conversation with tools is recorded as one text, like a single reply.
+        is_own: whether it is our log, in which a tool's output is always a message of its own.
     """
 
     files: Sequence[Path]
@@ -46,6 +47,7 @@ class Reader:
     question_column: str | None = None
     left_out: Counter[str] = field(default_factory=Counter)
     flattens: bool = False
+    is_own: bool = False
 
     @property
     def notes(self) -> list[str]:

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,23 @@ from ...credentials import remember_secrets
 from ...data.arguments import as_mapping
 from ...data.loading import DataArguments
 from ...data.mixture import Mixture
+from ...names import fresh_imports
 from ...rewards.environment import has_own_reward
 from ...rewards.from_recipe import RecipeReward, build_rewards
+from ...runs.files import Json
 from ...trainer.attach import prefill
 from ...trainer.attach.saved_adapter import base_of, is_adapter
 from ...trainer.config import MultiAdvConfig
+from ...trainer.ensure.validation import keep_apart
 from ...trainer.objectives import OBJECTIVES
 from ...trainer.options.checks import check_setup
 from ...trainer.options.combinations import F, refuse_clashes
 from ..keys import RecipeArguments, build_section, check_settings
 from .agent import build_agent
+from .defaults import choose_defaults
 from .files import beside, find_recipe, read_recipe
 from .hardware import hardware_defaults
-from .recipe import Recipe
+from .recipe import Recipe, Splits
 
 _REQUIRED = {
     "model_name_or_path": "a hub id or a model's folder",
@@ -32,6 +37,7 @@ _REQUIRED = {
     "rewards": "a list such as [{name: correct, use: math_accuracy}]",
 }
 _PARTS = {"model_name_or_path": "model_revision", "dataset_name": "dataset_config"}
+_SIZED = ("validation_size", "gradient_accumulation_steps")  # The defaults that depend on the data.
 
 
 def read_settings(config: str | Path, overrides: Mapping[str, Any] | None = None) -> tuple[dict[str, Any], Path]:
@@ -49,8 +55,44 @@ def overlay(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[s
     return {key: value for key, value in settings.items() if key not in stale} | given
 
 
-def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
-    os.environ.update({str(name): str(value) for name, value in (settings.get("env") or {}).items()})
+@contextmanager
+def variables_of(settings: Mapping[str, Any]) -> Iterator[None]:
+    """Set the recipe's `env` for the block, so that no later run in this process has it."""
+    wanted = {str(name): str(value) for name, value in (settings.get("env") or {}).items()}
+    before = {name: os.environ[name] for name in wanted if name in os.environ}
+    os.environ.update(wanted)
+    try:
+        with fresh_imports() if wanted else nullcontext():  # A reward's file may read them as it loads.
+            yield
+    finally:
+        for name in wanted:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def fitted(recipe: Recipe, splits: Splits) -> Recipe:
+    """`recipe`, or one like it with the defaults that its data and its number of processes call for."""
+    train: Any = splits[0]
+    if recipe.args.recorded_rollouts:  # A dump fills its last batch, and has no validation prompts.
+        if recipe.args.load_best_model_at_end:
+            raise ValueError(
+                "With recorded_rollouts, load_best_model_at_end could only select on the held-out prompts, whose "
+                "scores would then flatter the model. Remove it."
+            )
+        return recipe
+    chosen = choose_defaults(recipe.settings, recipe.earlier, recipe.args.world_size, len(train))
+    options = recipe.setup.options
+    options = options.model_copy(update={"validation_size": chosen.get("validation_size", options.validation_size)})
+    train = keep_apart(train, None, options, recipe.agent.factory is not None)[0]
+    passes = choose_defaults(recipe.settings, recipe.earlier, recipe.args.world_size, len(train))
+    sized = {key: each[key] for key, each in zip(_SIZED, (chosen, passes), strict=True) if key in each}
+    if sized.items() <= recipe.defaults.items():
+        return recipe
+    return build_recipe(recipe.settings, recipe.base, {"defaults": recipe.defaults | sized})
+
+
+def build_recipe(settings: Mapping[str, Any], base: Path, earlier: Json | None = None) -> Recipe:
+    """`earlier` is the run file of a run whose defaults apply in place of new ones."""
     remember_secrets(settings)
     written, settings = dict(settings), _with_prefill(settings)
     mixture = Mixture.parse(settings) if settings.get("mixture") else None
@@ -66,8 +108,10 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
     adapter = Path(name) if is_adapter(name) else None
     values = {"disable_tqdm": not sys.stderr.isatty(), "use_peft": adapter is not None, **settings}
     values |= hardware_defaults(values)
-    # TRL's default multiplies the ratios of all of a completion's tokens, which takes the weight from long ones.
-    values.setdefault("vllm_importance_sampling_mode", "token_truncate")
+    defaults = choose_defaults(values, earlier, int(os.environ.get("WORLD_SIZE", 1)), rows=None)
+    if adapter:  # It has its own layers.
+        defaults = {key: value for key, value in defaults.items() if not key.startswith("lora_")}
+    values |= defaults
     values["model_name_or_path"] = beside(base, base_of(adapter) or name) if adapter else name
     source, _, function = (values.get("estimator") or "").rpartition(":")
     if source.endswith(".py"):
@@ -97,7 +141,8 @@ def build_recipe(settings: Mapping[str, Any], base: Path) -> Recipe:
         scales[:] = [scale or "group" for scale in setup.estimator.keywords.get("scale", scales)]
     method = args.loss_type if args.loss_type in OBJECTIVES else setup.estimator.name
     options, data = build_section(RecipeArguments, values), build_section(DataArguments, values)
-    return Recipe(written, base, options, data, model, args, rewards, agent, method, setup, adapter, mixture)
+    parts = options, data, model, args, rewards, agent, method, setup
+    return Recipe(written, base, defaults, earlier, *parts, adapter, mixture)
 
 
 def _with_prefill(settings: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -14,17 +14,20 @@ from ...credentials import masked
 from ...data.loading import DataArguments, load_splits
 from ...data.mixture import Mixture
 from ...rewards.from_recipe import RecipeReward
+from ...runs.files import Json
 from ...trainer.attach.saved_adapter import init_kwargs_were_used, load_adapter
 from ...trainer.config import MultiAdvConfig
 from ...trainer.options.context import Context
 from ...trainer.options.recorded import check_recorded
 from ...trainer.options.setup import Setup
 from ...trainer.options.tasks import check_tasks
+from ...trainer.options.template import ChatTemplate
 from ...trainer.trainer import MultiAdvTrainer
 from ..keys import RecipeArguments
 from ..run.progress import say
 from ..run.vllm_shutdown import closing_vllm
 from .agent import Agent
+from .defaults import HOLD_OUT
 from .files import beside
 from .recorded import splits_of_dump
 
@@ -38,6 +41,10 @@ class Recipe:
     """What the file and the overrides say, without defaults."""
     base: Path
     """The recipe's folder, where relative files are sought after the working directory."""
+    defaults: Json
+    """What was chosen for the keys that `settings` leave open."""
+    earlier: Json | None
+    """The run file that those came from, if they are not new."""
     options: RecipeArguments
     data: DataArguments
     model: ModelConfig
@@ -57,10 +64,11 @@ class Recipe:
             return {column: reward.name for reward in own for column in reward.columns}
 
         whole_rows = self.agent.factory is not None  # An environment adds to the prompt from any column.
+        spare = HOLD_OUT in self.defaults
         with self.args.main_process_first(desc="loading the data"):
             if self.mixture:
                 required = {task: columns(task) for task in self.mixture.parts}
-                train, held_out = self.mixture.load(required, self.base, whole_rows)
+                train, held_out = self.mixture.load(required, self.base, whole_rows, spare)
             elif not self.data.dataset_name:
                 model = str(self.model.model_name_or_path)
                 self.data, (train, held_out) = splits_of_dump(self.data, self.args, model, self.base, columns())
@@ -71,6 +79,7 @@ class Recipe:
                     base=self.base,
                     whole_rows=whole_rows,
                     task_column=self.args.task_column,
+                    spare=spare,
                 )
         options = self.setup.options
         check_tasks(options.task_column, options.task_shares, train)
@@ -90,7 +99,6 @@ class Recipe:
     def check_model(self, train: Dataset | None = None, held_out: Dataset | None = None) -> None:
         """Fail now, on the model's small files, if its name is wrong or it cannot take the prompts."""
         name = self.model.model_name_or_path
-        self._check_vllm_length()
         own_tokenizer = self.adapter and (self.adapter / "tokenizer_config.json").is_file()
         tokenizer = self.adapter if own_tokenizer else name
         options = self.args.model_init_kwargs
@@ -108,7 +116,9 @@ class Recipe:
         if needs_template and self.agent:
             self.agent.check_tokenizer(loaded, str(name))
         config.update({key: value for key, value in options.items() if key in _CONTEXT_KEYS})
-        Context(config, self.args).check_data({"training": train, "held-out": held_out}, loaded, self.agent.tools)
+        template = ChatTemplate(loaded, self.args.chat_template_kwargs, in_parts=config.get_text_config() is not config)
+        data, tools = {"training": train, "held-out": held_out}, self.agent.tools if self.agent else None
+        Context(config, self.args).check_data(data, loaded, template, tools)
 
     def open_trainer(self, splits: Splits) -> AbstractContextManager[MultiAdvTrainer]:
         """A trainer whose vLLM engine, if it has one, ends with the block."""
@@ -135,15 +145,6 @@ class Recipe:
             trainer = MultiAdvTrainer(model=model, **given)
         self.setup = trainer.checked_setup  # That is where bounds that depend on `start` become numbers.
         return trainer
-
-    def _check_vllm_length(self) -> None:
-        args = self.args
-        limit, wanted = args.vllm_max_model_length, args.max_completion_length
-        if args.use_vllm and args.vllm_mode == "colocate" and limit and wanted and limit <= wanted:
-            say(
-                f"warning: vLLM stops at vllm_max_model_length, {limit} tokens with the prompt, so no completion can "
-                f"reach max_completion_length, {wanted}. Raise it to that plus the longest prompt."
-            )
 
     def _use_one_gpu(self) -> None:
         """Where one process sees several, the Trainer would take `nn.DataParallel`, which TRL cannot train with."""

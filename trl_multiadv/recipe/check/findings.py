@@ -15,6 +15,9 @@ class Finding:
     is_problem: bool = True
     """Otherwise it is a note, which a sound recipe can get."""
 
+    def __str__(self) -> str:
+        return self.message if self.reward is None else f"Testing the reward {self.reward!r}: {self.message}"
+
 
 def quote(text: str) -> str:
     text = masked(text)

@@ -1,20 +1,25 @@
 """Score the references and junk with every reward."""
 
+import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from datasets import Dataset
 
 from ...rewards.base import judge_of, ranks
 from ...rewards.from_recipe import RecipeReward
 from ...rewards.text import content_of, messages_of
 from ...targets import Need
+from ...trainer.sources.tasks import rows_by_task
 from ..build.recipe import Recipe
 from .forms import CHECKERS, Form, cell_text
 from .references import USUAL_COLUMNS, Search, Trial, filled
 from .scoring import Bench, Row
 
+FEWEST_PROMPTS = 4  # Of each task.
+PROBED_ROWS = 64  # Of each task.
 _JUDGED_ROWS = 8  # A judge is paid for.
 KINDS = {
     "references": "the references",
@@ -40,6 +45,26 @@ class Probed:
     texts: dict[str, list[str]] = field(default_factory=dict)
     scores: dict[str, np.ndarray] = field(default_factory=dict)
     failure: str | None = None
+
+
+def choose_rows(recipe: Recipe, train: Dataset, prompts: int) -> tuple[dict[str | None, list[Row]], Dataset]:
+    """Random training rows: each task's for the references and junk, and those to sample, by the tasks' shares."""
+    tasks: Mapping[str | None, Sequence[int]] = {None: range(len(train))}
+    shares: dict[str | None, float] = {None: 1.0}
+    if recipe.mixture:
+        tasks = rows_by_task(train, recipe.mixture.column)
+        shares = {task: share for task, share in (recipe.setup.options.task_shares or {}).items() if share}
+    rng, to_probe, to_sample = random.Random(recipe.args.seed), {}, []
+    for task, share in shares.items():
+        chosen = rng.sample(tasks[task], min(PROBED_ROWS, len(tasks[task])))
+        to_probe[task] = [train[index] for index in chosen]
+        count = max(round(prompts * share / sum(shares.values())), FEWEST_PROMPTS)
+        to_sample += (chosen * count)[:count]  # With few rows, an environment may still make each group anew.
+    return to_probe, train.select(to_sample)
+
+
+def rewards_of(rewards: Sequence[RecipeReward], task: str | None) -> list[RecipeReward]:
+    return [reward for reward in rewards if task is None or reward.applies_to(task)]
 
 
 def direction(recipe: Recipe, name: str) -> int:

@@ -1,8 +1,7 @@
 """The steps of `check`, and the result that it prints."""
 
 import asyncio
-import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -18,33 +17,29 @@ from ...names import suggest
 from ...rewards.from_recipe import RecipeReward
 from ...runs.files import FORMAT_VERSION
 from ...trainer.options.combinations import F, refuse_clashes
-from ...trainer.sources.tasks import rows_by_task
 from ..build.hardware import is_sharded
-from ..build.loading import build_recipe, read_settings
+from ..build.loading import build_recipe, read_settings, variables_of
 from ..build.recipe import Recipe
 from ..evaluate import NO_TRAINING
 from ..run.progress import library_bars, say
-from .answer_problems import judge_answers
-from .call_problems import judge_calls
 from .findings import Finding
+from .instant import failure_finding, instant_findings, probe_findings
 from .judge_cost import estimate_cost
 from .judge_probes import trial_findings, try_judge
-from .probes import KINDS, Probed, columns_read, direction, probe_task, task_of, weight_of
+from .probes import KINDS, Probed, choose_rows, columns_read, direction, probe_task, rewards_of, task_of, weight_of
 from .references import filled
 from .sample import Sample
 from .scoring import Bench, Row, Watched
 from .signal_problems import judge_cut_offs, judge_sample, judge_settings, judge_variation
 
 COMPLETIONS = 128
-FEWEST_PROMPTS = 4  # Of each task.
-PROBED_ROWS = 64  # Of each task.
 
 
 def check_recipe(
     config: str | Path, overrides: Mapping[str, Any] | None = None, *, reference_column: str | None = None
 ) -> dict[str, Any]:
     settings, base = read_settings(config, overrides)
-    with TemporaryDirectory() as scratch, asyncio.Runner() as runner, ExitStack() as stack:
+    with variables_of(settings), TemporaryDirectory() as scratch, asyncio.Runner() as runner, ExitStack() as stack:
         refuse_clashes({F.SCORING_ONLY: "`check`", F.SHARDING: is_sharded(settings)})
         recipe = build_recipe(settings | NO_TRAINING | {"output_dir": scratch}, base)
         if recipe.args.world_size > 1:
@@ -52,7 +47,7 @@ def check_recipe(
         splits = recipe.load_data()
         given = None if reference_column is None else _find_column(splits[0], reference_column)
         recipe.check_dump(splits)
-        recipe.check_model()
+        recipe.check_model(*splits)
 
         watched = {each.name: Watched(each.name, each.func, runner) for each in recipe.rewards}
         stand_ins = [replace(each, func=watched[each.name]) for each in recipe.rewards]
@@ -62,7 +57,7 @@ def check_recipe(
         judges = {name: each.judge for name, each in watched.items() if each.judge}
 
         generations = max(recipe.args.num_generations, 2)
-        to_probe, to_sample = _choose_rows(recipe, splits[0], COMPLETIONS // generations)
+        to_probe, to_sample = choose_rows(recipe, splits[0], COMPLETIONS // generations)
         if recorded := trainer.recorded:
             recorded.hold_out(*filter(None, splits[1:]))
             say(f"Reading from {recorded.describe()}.")
@@ -70,10 +65,13 @@ def check_recipe(
             to_probe, generations = {None: rows}, scored.rewards.size(1)
         task_column = recipe.mixture.column if recipe.mixture else None
         read = {
-            task: {each.name: columns_read(bench, each, rows, task_column) for each in _rewards_of(recipe, task)}
+            task: {each.name: columns_read(bench, each, rows, task_column) for each in rewards_of(recipe.rewards, task)}
             for task, rows in to_probe.items()
         }
         if not recorded:
+            say("Scoring the references and junk.")
+            for finding in instant_findings(recipe, trainer, splits[0], given):
+                say(f"warning: {finding}")
             say(f"Sampling {generations} completions for each of {len(to_sample)} training prompts.")
             rows = list(to_sample)
             with trainer.judges.scoring_as("groups"):
@@ -82,7 +80,7 @@ def check_recipe(
         seconds = bench.seconds
         used = {name: judge.asker.usage.copy() for name, judge in judges.items()}
 
-        say("Scoring the references and junk.")
+        # The model's best completions may show the form that a reward wants, so the references are tried again.
         paid = {name: _paid(sample, name, direction(recipe, name)) for name in scored.names}
         probes = [
             probed
@@ -140,26 +138,6 @@ def _find_column(data: Dataset, name: str) -> str:
     return matches[0]
 
 
-def _choose_rows(recipe: Recipe, train: Dataset, prompts: int) -> tuple[dict[str | None, list[Row]], Dataset]:
-    """Random training rows: each task's for the references and junk, and those to sample, by the tasks' shares."""
-    tasks: Mapping[str | None, Sequence[int]] = {None: range(len(train))}
-    shares: dict[str | None, float] = {None: 1.0}
-    if recipe.mixture:
-        tasks = rows_by_task(train, recipe.mixture.column)
-        shares = {task: share for task, share in (recipe.setup.options.task_shares or {}).items() if share}
-    rng, to_probe, to_sample = random.Random(recipe.args.seed), {}, []
-    for task, share in shares.items():
-        chosen = rng.sample(tasks[task], min(PROBED_ROWS, len(tasks[task])))
-        to_probe[task] = [train[index] for index in chosen]
-        count = max(round(prompts * share / sum(shares.values())), FEWEST_PROMPTS)
-        to_sample += (chosen * count)[:count]  # With few rows, an environment may still make each group anew.
-    return to_probe, train.select(to_sample)
-
-
-def _rewards_of(recipe: Recipe, task: str | None) -> list[RecipeReward]:
-    return [reward for reward in recipe.rewards if task is None or reward.applies_to(task)]
-
-
 def _paid(sample: Sample, name: str, sign: int) -> list[tuple[Row, str]]:
     ranked = sample.ranked(name, sign)
     return [(row, text) for row, text, score in ranked if score == ranked[0][2] != ranked[-1][2]]
@@ -174,20 +152,12 @@ def _judge(
         return  # Its tasks have a share of 0.
     in_sample = bench.watched[name].failure
     if failure := in_sample or next((each.failure for each in probes if each.failure), None):
-        # An agent's reward may count on tool calls or environments, which made-up text lacks.
-        is_problem = bool(in_sample) or not recipe.agent
-        advice = "That would stop training. Give text that it cannot read the lowest score."
-        yield Finding(name, f"{failure.rstrip('.')}. {advice if is_problem else 'It may need tool calls.'}", is_problem)
+        yield failure_finding(recipe, reward, failure, bool(in_sample))
         return
     found = list(judge_settings(recipe, reward))
     for probed in probes:
-        if probed.trial:
-            own = [task_of(recipe, row) == probed.task for row in sample.rows]
-            about = f"Task {probed.task!r}: " if probed.task else ""
-            findings = [*judge_answers(probed, probed.trial, sample.scores(name)[own].flatten(), given is not None)]
-            if reward.use == "tool_call_accuracy":
-                findings += judge_calls(bench, probed)
-            found += (replace(each, message=about + each.message) for each in findings)
+        own = [task_of(recipe, row) == probed.task for row in sample.rows]
+        found += probe_findings(bench, probed, sample.scores(name)[own].flatten(), given)
     yield from found
     if not any(each.is_problem for each in found):
         yield from judge_variation(recipe, bench, reward, sample, probes)

@@ -1,6 +1,5 @@
 """A run's settings as its files hold them, and what they lack to score the run again."""
 
-import hashlib
 import math
 import os
 import re
@@ -10,15 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from ...credentials import Place, holds_names, without_credentials
-from ..build.files import beside, read_recipe
+from ...runs.own_options import is_sealed, sealed, with_own_options
+from ..build.files import read_recipe
+from ..keys import is_default
+from .digests import changed_files, digests
 
 # These change where a run is kept or how it is shown, and not its outcome.
 _INCIDENTAL = {"output_dir", "resume_from_checkpoint", "disable_tqdm", "log_level", "report_to", "run_name"}
+_INCIDENTAL |= {"logging_steps", "save_steps", "save_total_limit", "check_rewards"}
 # A run file without `withheld` left out keys of these names at any depth, and did not say so.
 _ONCE_DROPPED = re.compile(r"^env$|^headers$|(^|_)(api_key|hub_token|password|secret)$")
-_DATA = ("dataset_name", "eval_dataset_name")
 _PROMPTS = (
-    *_DATA,
+    "dataset_name",
+    "eval_dataset_name",
     "mixture",
     "task_kwargs",
     "prompt_template",
@@ -31,6 +34,19 @@ _REMEDY = "Give the recipe with --config."
 
 def recordable(settings: Mapping[str, Any], withheld: list[Place] | None = None) -> dict[str, Any]:
     """Settings as JSON data, without credentials. `withheld` gains the place of all that cannot be read back."""
+    return with_own_options(_as_data(settings, withheld), sealed)
+
+
+def unsealed(settings: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    """Stored settings with the options of the user's own code, as far as a recipe in `base` still has the same."""
+    known: dict[str, object] = {}
+    for path in base.glob("*.y*ml"):
+        with suppress(ValueError, OSError):
+            with_own_options(read_recipe(path)[0], lambda value: known.setdefault(sealed(value), value))
+    return with_own_options(settings, lambda value: known.get(value, value) if is_sealed(value) else value)
+
+
+def _as_data(settings: Mapping[str, Any], withheld: list[Place] | None = None) -> dict[str, Any]:
     lost: list[Place] = [] if withheld is None else withheld
 
     def plain(value: object, place: Place) -> object:
@@ -50,18 +66,24 @@ def recordable(settings: Mapping[str, Any], withheld: list[Place] | None = None)
     return without_credentials({key: plain(value, (key,)) for key, value in settings.items()}, lost)
 
 
-def run_record(settings: Mapping[str, Any], base: Path) -> dict[str, Any]:
+def run_record(settings: Mapping[str, Any], base: Path, defaults: Mapping[str, Any] = {}) -> dict[str, Any]:
     """The start of a run file."""
     withheld: list[Place] = []
     stored = recordable(settings, withheld)
     variables = [("env", str(name)) for name in settings.get("env") or {}]
     return {
         "settings": stored,
+        "defaults": dict(defaults),
         "withheld": [place for place in withheld if place[0] != "env"] + variables,
-        "files": _digests(stored, base),
+        "files": digests(_as_data(settings), base),
         "recipe_folder": str(base),
         "before": None,
     }
+
+
+def effective(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A run file's settings, with what was chosen for those that they leave open."""
+    return {**record.get("defaults", {}), **record["settings"]}
 
 
 def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
@@ -76,6 +98,7 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
         return [new[key]] if holds_names((key,)) else [new[key], _as_once_stored(new[key])]
 
     same = [key for key in old.keys() & new.keys() if old[key] in forms(key)]
+    same += [key for key in old.keys() ^ new.keys() if is_default(key, {**old, **new}[key])]
     keys = [key for key in {**old, **new} if key not in _INCIDENTAL and key not in same]
     if not (old.get("use_vllm") or new.get("use_vllm")):
         keys = [key for key in keys if not key.startswith("vllm_")]
@@ -86,6 +109,9 @@ def check_complete(record: Mapping[str, Any], replaced: Mapping[str, Any]) -> li
     """Refuse a run file that lacks part of the rewards or prompts, and return warnings about what may matter too."""
     settings, base = record["settings"], Path(record["recipe_folder"])
     withheld = [place for place in record.get("withheld", []) if place[0] not in replaced]
+    entries = [each if isinstance(each, Mapping) else {} for each in settings.get("rewards") or []]
+    if "rewards" not in replaced:
+        withheld += [("rewards", at, key) for at, each in enumerate(entries) for key in each if is_sealed(each[key])]
     for key, *rest in withheld:
         if key in _PROMPTS or (key == "rewards" and not {"schedule", "noise"} & set(rest[1:2])):
             what = f"{rest[1]!r} of reward {rest[0] + 1}" if key == "rewards" and rest[1:] else f"all of {key!r}"
@@ -95,12 +121,8 @@ def check_complete(record: Mapping[str, Any], replaced: Mapping[str, Any]) -> li
     notes = [
         f"The run set the variable {name}, whose value is not stored. Set it if a reward reads it." for name in unset
     ]
-    now = _digests({key: value for key, value in settings.items() if key not in replaced}, base)
-    notes += [
-        f"{name} has changed since the run."
-        for name, was in record.get("files", {}).items()
-        if now.get(name, was) != was
-    ]
+    now = digests({key: value for key, value in settings.items() if key not in replaced}, base)
+    notes += [f"{name} has changed since the run." for name in changed_files(record.get("files", {}), now)]
     if "withheld" not in record and "rewards" not in replaced:
         notes += _check_unmarked(settings["rewards"], base)
     return notes
@@ -142,17 +164,3 @@ def _mappings(value: object) -> Iterator[Mapping[str, Any]]:
         value = list(value.values())
     for item in value if isinstance(value, list) else ():
         yield from _mappings(item)
-
-
-def _digests(settings: Mapping[str, Any], base: Path) -> dict[str, str]:
-    """The SHA-256 of each file that the data keys, the rewards, the tools and the environment name."""
-    entries = [entry.values() if isinstance(entry, Mapping) else [entry] for entry in settings.get("rewards") or []]
-    entries += [settings.get("tools") or [], [settings.get("environment")]]
-    parts = [settings, *(settings.get("mixture") or {}).values()]
-    data = [part.get(key) for part in parts if isinstance(part, Mapping) for key in _DATA]
-    digests = {}
-    for name in [*data, *(value for entry in entries for value in entry)]:
-        if isinstance(name, str) and os.path.isfile(path := beside(base, name := re.sub(r"(?<=\.py):\w+$", "", name))):
-            with open(path, "rb") as file:
-                digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digests

@@ -100,6 +100,8 @@ class TRL:
     accelerator = _Field[Accelerator]()
     state = _Field[TrainerState]()
     is_in_train = _Field[bool]()
+    _callbacks = _Field[Any]("callback_handler")
+    _control = _Field[object]("control")
     output_dir = _Field[Callable[[object], str]]("_get_output_dir")
 
     model = _Field[nn.Module]()
@@ -219,18 +221,22 @@ class TRL:
     def gather(self, values: Tensor) -> Tensor:
         return self.accelerator.gather(values)
 
+    def announce_save(self) -> None:
+        self._control = self._callbacks.on_save(self.args, self.state, self._control)
+
     def own_rows(self, total: int) -> slice:
         """This rank's part of the completions of all ranks. A group can span two parts."""
         count, rank = total // self.accelerator.num_processes, self.accelerator.process_index
         return slice(rank * count, (rank + 1) * count)
 
-    def tokenize_offering(self, tools: Sequence[object], prompts: list[object]) -> Tokenized:
-        """TRL renders the trainer's own tools. They are put back at once, or it would try to run these."""
-        own, self.tools = self.tools, tools
+    def tokenize_with(self, tools: Sequence[object], options: Mapping[str, object], prompts: list[object]) -> Tokenized:
+        """TRL renders the trainer's own tools and options. They are put back at once, or it would run these tools."""
+        own = self.tools, self.template_kwargs
+        self.tools, self.template_kwargs = tools, {**self.template_kwargs, **options}
         try:
             return self.tokenize(prompts)
         finally:
-            self.tools = own
+            self.tools, self.template_kwargs = own
 
     def chat_text(self, messages: list[object], opens_turn: bool) -> str:
         options = {"chat_template": self.chat_template, "add_generation_prompt": opens_turn, **self.template_kwargs}

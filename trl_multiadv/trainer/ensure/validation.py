@@ -20,6 +20,10 @@ from ..sources.tasks import rows_by_task, task_name
 SIZE = 256
 
 
+def default_size(rows: int) -> int:
+    return max(min(SIZE, rows // 4), 2)
+
+
 def keep_apart(train: object, given: object, options: OwnOptions, whole_rows: bool) -> tuple[object, object]:
     """The training rows and the validation rows. Tasks get places by their shares."""
     size = options.validation_size
@@ -31,7 +35,7 @@ def keep_apart(train: object, given: object, options: OwnOptions, whole_rows: bo
         return train, given
     if not is_dataset(train):
         raise ValueError("Validation prompts can be kept apart only from a Dataset. Give eval_dataset.")
-    size = size or max(min(SIZE, len(train) // 4), 2)
+    size = size or default_size(len(train))
     tasks: Mapping[str | None, Iterable[int]] = {None: range(len(train))}
     shares: dict[str | None, float] = {None: 1.0}
     if options.task_column and options.task_shares:

@@ -30,9 +30,9 @@ class ModelCard:
             head, heading, tail = path.read_text(encoding="utf-8").partition(_NEXT_HEADING)
             model: Transformer = transformer_of(self._trl.unwrap(self._trl.model))
             base = Path(model.name_or_path).name
-            head = head.replace(_LOCAL_BASE, _plain(base) or "a local model")
+            head = head.replace(_LOCAL_BASE, plain(base) or "a local model")
             head = _EXAMPLE.sub(lambda _: quick_start(self._trl, self.results.get("settings", {})), head, count=1)
-            section = self._section() + (f"\n\n{_plain(describe(ensured))}" if ensured else "")
+            section = self._section() + (f"\n\n{plain(describe(ensured))}" if ensured else "")
             path.write_text(f"{head.rstrip()}\n\n{section}\n\n{heading}{tail}", encoding="utf-8")
 
     def _section(self) -> str:
@@ -49,12 +49,12 @@ class ModelCard:
             verdict = "" if target is None or mean is None else ": met" if target.gap(mean) <= 0 else ": missed"
             weights.append("set by its target" if target else fixed)
             targets.append(f"{target or ''}{verdict}")
-        columns = {"reward": list(map(_plain, setup.names)), "weight": weights}
+        columns = {"reward": list(map(plain, setup.names)), "weight": weights}
         columns |= ({"target": targets} if setup.targets else {}) | self._results()
         rows = [list(columns), ["---"] * len(columns), *zip(*columns.values(), strict=True)]
         lines = [
             "### Rewards and results\n",
-            f"Trained for {trl.state.global_step} steps with trl-multiadv, by the {_plain(method)}.\n",
+            f"Trained for {trl.state.global_step} steps with trl-multiadv, by the {plain(method)}.\n",
             *(f"| {' | '.join(row)} |" for row in rows),
         ]
         if held_out := self.results.get("held_out"):
@@ -82,6 +82,6 @@ def _figure(mean: float | None = None, low: float | None = None, high: float | N
     return "" if mean is None else f"{mean:.3f}" + ("" if low is None else f" ({low:.3f} to {high:.3f})")
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Keep a name from being read as Markdown or HTML. An underscore within a word is neither."""
     return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", printable(text))

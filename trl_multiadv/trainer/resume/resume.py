@@ -24,6 +24,7 @@ class Resume:
         self._parts, self._learning, self._record = pipeline.stateful, pipeline.learning, pipeline.record
         self._epochs_done = self.steps_done = 0
         self.reseeded = False
+        self.notes: dict[str, object] = {}  # They go into each checkpoint's state, for others to read.
 
     def start(self, request: str | Path | bool | None) -> str | None:
         """Restore what `request` names, or start afresh. Returns the checkpoint for the Trainer to load."""
@@ -61,6 +62,7 @@ class Resume:
         unfinished = trl.micro_steps % (trl.args.steps_per_generation * trl.num_iterations) != 0
         batches = gather_object([send_to_device(trl.micro_batches, "cpu")]) if unfinished else None
         state = {
+            **self.notes,
             "settings": self._settings(),
             "micro_steps": trl.micro_steps,
             "batches": self._record.batches,

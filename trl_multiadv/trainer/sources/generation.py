@@ -16,7 +16,7 @@ from ..options.context import Context
 from ..rollout import Inputs, Rollout
 from .judges import Judges
 from .reward_guard import guarded_rewards
-from .row_tools import RowTools
+from .row_prompts import RowPrompts
 from .rows import gather_indices, unnumbered
 from .tags import with_tags
 from .tasks import gather_tasks
@@ -28,7 +28,7 @@ class Generation:
         self._trl, self._task_column, self._warn = trl, task_column, warn
         self.stops, self._prefill = StopStrings(trl), Prefill(trl, warn)
         self._context = Context(trl.model_config, trl.args)
-        self.row_tools, self.judges = RowTools(trl), Judges(trl, warn)
+        self._row_prompts, self.judges = RowPrompts(trl), Judges(trl, warn)
         self._prompts: list[list[int]] = []
         self._tool_masks: list[list[int]] | None = None
         self._returned: dict[str, list[object]] = {name: [] for name in per_turn}
@@ -43,7 +43,7 @@ class Generation:
         trl = self._trl
         size = trl.num_generations if trl.training else trl.num_generations_eval
         indices, inputs = gather_indices(inputs), unnumbered(inputs)
-        self.row_tools.begin(inputs)
+        self._row_prompts.begin(inputs)
         batch, table = trl.generate_and_score(with_usable_images(trl, inputs, self._warn))
         rewards, lengths, self._rewards, self._lengths = self._rewards, self._lengths, None, None
         if rewards is None or lengths is None:
@@ -59,11 +59,12 @@ class Generation:
     def check_prompts(self) -> str | None:
         trl, sets = self._trl, self._trl.eval_dataset
         data = {"training": trl.train_dataset, **(sets if isinstance(sets, dict) else {"evaluation": sets})}
-        return self._context.check_data(data, trl.tokenizer, () if trl.environment_factories else trl.tools)
+        tools = (() if trl.environment_factories else trl.tools) if self._row_prompts.runs_tools else None
+        return self._context.check_data(data, trl.tokenizer, self._row_prompts.template, tools)
 
     def tokenize(self, prompts: list[object]) -> Tokenized:
         with self._prefill.tokenizing(prompts):
-            tokenized = self.row_tools.tokenize(prompts)
+            tokenized = self._row_prompts.tokenize(prompts)
         for ids, prompt in zip(tokenized[0], prompts, strict=True):  # Streams and environments show theirs only now.
             self._context.check(len(ids), prompt)
         return tokenized
@@ -91,7 +92,7 @@ class Generation:
     ) -> Tensor:
         prompts, self._prompts = self._prompts, []
         if prompts:  # `check` also scores text that no model wrote.
-            completions = with_tags(self._trl, completions, prompts, ids, self.row_tools.offered, self._tool_masks)
+            completions = with_tags(self._trl, completions, prompts, ids, self._row_prompts.offered, self._tool_masks)
         rows = self.judges.with_columns(rows, asked, completions)
         rewards = guarded_rewards(
             self._trl, partial(calculate, rows, asked, completions, ids), len(ids), self._returned

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -28,6 +28,12 @@ _LATER_TURNS: tuple[tuple[Turn, Turn], ...] = (
 )
 # Another model may have written the dump. These are the turns of ChatML and of Llama, without their special tokens.
 _COMMON_TURNS = (("\nuser\n", "\nassistant\n"), ("<tool_response>", "</tool_response>"), ("ipython\n\n", "assistant\n"))
+# Agents also have tags of their own: a known one for a tool's output, or any block between a call and more text.
+_TOOL_OUTPUT = re.compile(
+    r"<(information|observation|documents|interpreter|(tool|function|search|execution|code)_(output|results?))>"
+    r"|</(search|query|tool|tool_call|call|code|python|sql|action)>\s{0,8}<(?!think|answer|response|\4)\w{1,30}>"
+)
+_FEWEST_CUT, _SHORTEST_LIMIT = 2, 8
 
 
 class Written(NamedTuple):
@@ -39,6 +45,24 @@ class Written(NamedTuple):
 class Tokens:
     def __init__(self, trl: TRL, has_template: bool, warn: Callable[[str], None]) -> None:
         self._trl, self._has_template, self._warn = trl, has_template, warn
+        self.dump_limit: int | None = None
+
+    def find_limit(self, samples: Iterable[Sample]) -> None:
+        """The limit under which a dump was recorded, if several completions have the top length and end anyhow."""
+        texts = (transcript([each.turn]) for each in samples if each.truncated is None)
+        encoded = [self._trl.tokenizer.encode(text, add_special_tokens=False) for text in texts]
+        endings: dict[int, list[int]] = {}
+        for ids in filter(None, encoded):
+            endings.setdefault(len(ids), []).append(ids[-1])
+        if not endings:
+            return
+        top = max(endings)  # Tokenizing again can add a token or two.
+        limit = max((size for size in endings if _is_near(size, top)), key=lambda size: len(endings[size]))
+        last = [self._trl.tokenizer.decode([token]).strip() for token in endings[limit][:20]]
+        # Finished answers of one length end alike, or in the digits of a number.
+        varied = len({text for text in last if not text.isdigit()})
+        if limit >= _SHORTEST_LIMIT and varied >= max(_FEWEST_CUT, len(last) / 2):
+            self.dump_limit = limit
 
     def written(self, prompt: object, prompt_ids: list[int], sample: Sample) -> Written:
         trl, turn, truncated = self._trl, sample.turn, sample.truncated
@@ -64,7 +88,8 @@ class Tokens:
             )
         own = ids[:end]
         # Where the dump does not say, a completion of just the length allowed was cut off.
-        if truncated or (truncated is None and len(own) == trl.args.max_completion_length):
+        at_limit = len(own) == trl.args.max_completion_length or _is_near(len(own), self.dump_limit)
+        if truncated or (truncated is None and at_limit):
             return Written(own, True, turn)
         last = trl.eos_token_ids[0] if isinstance(prompt, str) else self._end_of_turn
         return Written([*own, last if end is None else ids[end]], False, turn)
@@ -112,6 +137,14 @@ class Tokens:
     def _after_answer(self, turns: list[Turn], opens_turn: bool) -> str:
         _, answer, after = self._trl.chat_text([_ASKED, *turns], opens_turn).rpartition("ANSWER")
         return after if answer else ""
+
+
+def has_tool_output(turn: Turn) -> bool:
+    return isinstance(text := turn["content"], str) and bool(_TOOL_OUTPUT.search(text))
+
+
+def _is_near(length: int, limit: int | None) -> bool:
+    return limit is not None and abs(length - limit) <= limit // 32
 
 
 def _in_order(pieces: tuple[str, ...], text: str) -> bool:

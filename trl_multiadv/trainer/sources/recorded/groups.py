@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 from torch import Tensor
@@ -18,11 +19,13 @@ from ....transcripts import transcript
 from ...attach.adapter import TRL, dataset_columns
 from ...options.recorded import is_stored, lacking_columns
 from ..reward_guard import guarded_rewards
-from ..row_tools import RowTools
+from ..row_prompts import RowPrompts
 from ..tags import with_tags
-from .completions import Tokens
+from .completions import Tokens, has_tool_output
 from .phrases import Phrases
 from .prompts import Row, RowIndex, Templates
+
+_MEASURED = 2000  # Completions, to find the dump's own limit on length.
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Completion:
 class Groups:
     def __init__(self, trl: TRL, dump: Dump, task_column: str | None, warn: Callable[[str], None]) -> None:
         self._warn = warn
-        self._trl, self._dump, self._dataset, self._row_tools = trl, dump, trl.train_dataset, RowTools(trl)
+        self._trl, self._dump, self._dataset, self._row_prompts = trl, dump, trl.train_dataset, RowPrompts(trl)
         self._has_template = bool(trl.chat_template or trl.tokenizer.chat_template)
         self._templates = Templates(self._render) if self._has_template else None
         self._index = self._index_of(self._dataset)
@@ -48,9 +51,14 @@ class Groups:
         self._unmatched = np.zeros_like(self._held_out)
         self._flattened = np.zeros_like(self._held_out)
         self._tokens = Tokens(trl, self._has_template, warn)
-        if dump.flattens and isinstance(dump.prompt(0), str):
-            samples = map(dump.samples, range(len(dump.sizes)))
-            self._flattened[:] = [any(self._tokens.has_other_turns(each.turn) for each in group) for group in samples]
+        flattens = dump.flattens and isinstance(dump.prompt(0), str)
+        for group in range(len(dump.sizes)) if not dump.is_own else ():
+            turns = [each.turn for each in dump.samples(group)]
+            self._flattened[group] = any(
+                has_tool_output(each) or (flattens and self._tokens.has_other_turns(each)) for each in turns
+            )
+        some = np.random.default_rng(0).permutation(len(dump.sizes))
+        self._tokens.find_limit(islice((each for group in some for each in dump.samples(group)), _MEASURED))
         if self._lacking:
             self._unmatched[:] = [self._index.find(*forms) is None for forms in self._all_prompts()]
 
@@ -87,6 +95,8 @@ class Groups:
             if count := int(np.count_nonzero(applies & kept)):
                 notes.append(f"{count} of the {len(kept)} recorded groups {reason}, and are left out.")
             kept &= ~applies
+        if (limit := self._tokens.dump_limit) and limit != self._trl.args.max_completion_length:
+            notes.append(f"The dump seems to be recorded with a limit of {limit} tokens, so those count as cut off.")
         if not kept.any():
             raise ValueError(f"{self._dump.name} leaves nothing to train on. {' '.join(notes)}")
         return np.flatnonzero(kept), notes
@@ -156,9 +166,9 @@ class Groups:
         return self._templates.dated(prompt) if self._templates and isinstance(prompt, str) else prompt
 
     def _prompt_ids(self, row: Row) -> list[int]:
-        self._row_tools.begin([dict(row)])
-        (ids,), _, _ = self._row_tools.tokenize([row["prompt"]])
-        return ids[1:] if ids[:2] == [self._trl.tokenizer.bos_token_id] * 2 else ids  # The text had its own.
+        self._row_prompts.begin([dict(row)])
+        (ids,), _, _ = self._row_prompts.tokenize([row["prompt"]])
+        return ids
 
     def _render(self, row: Row) -> list[str]:
         ids = self._prompt_ids(row)

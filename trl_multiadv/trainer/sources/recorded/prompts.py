@@ -8,8 +8,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
-from jinja2 import TemplateError
-
 from ....data.held_out import question
 from ....data.prompts import Prompt
 from ....data.tools import TOOLS_COLUMN
@@ -32,7 +30,7 @@ class Templates:
         shapes = [[{"role": role, "content": f"{role.upper()}TEXT"} for role in shape] for shape in _SHAPES]
         texts: list[str] = []
         for messages in shapes:
-            with suppress(TemplateError):  # Some templates take no system message.
+            with suppress(ValueError):  # Some templates take no system message.
                 texts += render({"prompt": messages})
         for messages in shapes:
             chat = "".join(map(_CHATML.format_map, messages)) + "<|im_start|>assistant\n"

@@ -1,0 +1,1 @@
+"""Keep a run from losing its work, or from wasting it in silence."""
