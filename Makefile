@@ -1,12 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-OLDEST_TRL := 1.14.2
 # Kept apart from the environment, since Accelerate imports DeepSpeed wherever it finds it.
 DEEPSPEED := deepspeed einops hjson msgpack ninja py-cpuinfo
 PARALLEL := --numprocesses 2 --dist loadgroup
-TRAINER_TESTS := -m "not slow" tests/trainer tests/fast tests/weights
+TRAINER_TESTS := -m "not slow" tests/trainer tests/fast tests/targets
 
-.PHONY: demo test lint test-long test-slow test-oldest-trl test-trl gpu-check test-vllm
+.PHONY: demo test lint test-long test-slow test-trl gpu-check test-vllm
 
 .venv/installed: pyproject.toml constraints.txt
 	test -d $(BIN) || $(PYTHON) -m venv .venv
@@ -22,6 +21,7 @@ test: .venv/installed
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/pytest --quiet -m lint tests/test_typing.py
 
@@ -50,13 +50,8 @@ test-slow: .venv/installed
 test-vllm: .venv/vllm/installed
 	PYTHONDONTWRITEBYTECODE= .venv/vllm/bin/pytest -m vllm tests/recipe/test_real_vllm.py tests/asynchronous/test_real_vllm.py
 
-# The trainer's tests on the oldest TRL that we support.
-test-oldest-trl: .venv/installed
-	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/trl-oldest trl==$(OLDEST_TRL)
-	PYTHONPATH=$(CURDIR)/.venv/trl-oldest $(BIN)/pytest $(PARALLEL) $(TRAINER_TESTS)
-
-# The same on the newest one published, too.
-test-trl: test-oldest-trl
+# The trainer's tests on the newest TRL that is published, before its version is allowed.
+test-trl: .venv/installed
 	rm -rf .venv/trl-newest
 	$(BIN)/pip install --quiet --no-deps --target .venv/trl-newest trl
 	PYTHONPATH=$(CURDIR)/.venv/trl-newest $(BIN)/pytest $(PARALLEL) $(TRAINER_TESTS)

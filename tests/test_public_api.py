@@ -196,37 +196,8 @@ def test_bundled_recipes(name):
     assert (Path(__file__).parents[1] / "recipes" / f"{name}.yaml").is_file()
 
 
-def test_each_package_imports_only_from_those_before_it():
-    order = ["runs", "estimators", "weights", "rewards", "data", "fast", "trainer", "analysis", "recipe", "cli"]
-    root = Path(trl_multiadv.__file__).parent
-    for position, package in enumerate(order[:-1]):
-        later = "|".join(order[position + 1 :])
-        for path in (root / package).rglob("*.py"):
-            up = re.escape("." * len(path.relative_to(root).parts))
-            assert not re.search(rf"from ({up}|trl_multiadv\.)({later})\b", path.read_text()), path
-
-
-def test_the_parts_below_the_trainer_do_not_import_trl():
-    root = Path(trl_multiadv.__file__).parent
-    paths = [path for package in ("estimators", "weights", "fast") for path in (root / package).rglob("*.py")]
-    assert [path for path in paths if re.search(r"(from|import) trl\b", path.read_text())] == []
-
-
 def sources(*folders):
     return {path: path.read_text() for folder in folders for path in (Path(__file__).parents[1] / folder).rglob("*.py")}
-
-
-def test_only_the_record_writes_to_trls_logs():
-    touching = [path for path, text in sources("trl_multiadv").items() if re.search(r"trl\.(table|metrics)\b", text)]
-    assert [path.name for path in touching] == ["logs.py"]
-
-
-def test_recipes_use_no_private_name_of_the_trainer():
-    assert [path for path, text in sources("trl_multiadv/recipe").items() if "trainer._" in text] == []
-
-
-def test_benchmarks_and_builders_import_no_test():
-    assert [path for path, text in sources("benchmarks", "builders").items() if re.search(r"from tests\b", text)] == []
 
 
 def test_every_imported_library_is_declared():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = ["trl_multiadv/trainer", "trl_multiadv/weights"]
+PACKAGES = ["trl_multiadv/trainer", "trl_multiadv/targets"]
 
 
 @pytest.mark.lint

@@ -31,7 +31,7 @@ def test_numbers_in_any_form(size, rate):
         ({"size": 1, "rate": "inf"}, "rate must be a finite number"),
         ({"size": 1, "rate": -1}, "rate must be at least 0, not -1."),
         ({"size": 1, "label": " "}, "label must be a non-empty string, not ' '."),
-        ({"size": 1, "mode": "exakt"}, "Unknown mode 'exakt'. Did you mean 'exact'?"),
+        ({"size": 1, "mode": "exakt"}, "mode cannot be 'exakt'. Did you mean 'exact'?"),
         ([1], "The options must be a mapping, not [1]."),
     ],
 )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
@@ -39,7 +39,11 @@ _WELL_KNOWN = re.compile(r"\b(?P<secret>(hf_|gh[opsu]_)[A-Za-z0-9]{20,}|(sk-|Bea
 _SHORTEST = 6  # Anything shorter turns up in text by chance.
 _VAGUE_NAME = re.compile(r"(?i)(?<!api.)(?<!api)(keys?|token|auth)$")  # A plain word under such a name is no secret.
 
+_KEY_RUN = re.compile(r"[\w%+/=.~-]{8,}")
+_KEY_LIKE, _PIECE = 16, 8  # Of a secret this long, so many characters mark an echo, however it was cut or escaped.
+
 _remembered: set[str] = set()
+_pieces: set[str] = set()
 
 
 def is_secret(name: object, value: object) -> bool:
@@ -51,7 +55,19 @@ def is_secret(name: object, value: object) -> bool:
     return bool(_SECRET_NAME.search(words)) and not _HARMLESS_NAME.search(words)
 
 
-def remember_secrets(settings: object) -> None:
+def remember(*secrets: str) -> None:
+    """Have `masked` hide these."""
+    for secret in {each for each in (*secrets, *map(unquote, secrets)) if len(each) >= _SHORTEST} - _remembered:
+        _remembered.add(secret)
+        if len(secret) >= _KEY_LIKE and _KEY_RUN.fullmatch(secret):  # Words and numbers alone occur in any text.
+            _pieces.update(each for each in _pieces_of(secret) if re.search(r"[a-zA-Z]\d|\d[a-zA-Z]", each))
+
+
+def _pieces_of(text: str) -> Iterator[str]:
+    return (text[start : start + _PIECE] for start in range(len(text) - _PIECE + 1))
+
+
+def remember_secrets(settings: object = None) -> None:
     """Have `masked` hide the credentials of these nested settings, and of the environment, wherever they are echoed."""
 
     def visit(value: object, place: Place) -> None:
@@ -67,7 +83,7 @@ def remember_secrets(settings: object) -> None:
             word = _VAGUE_NAME.search(str(place[-1])) and re.fullmatch(r"[a-z_ ]{1,19}", value)
             if is_secret(place[-1], value) and not (word or holds_names(place[:-1]) or os.path.exists(value)):
                 found += [value.strip(), re.sub(r"^(Bearer|Basic|Token) ", "", value)]
-            _remembered.update(each for each in (*found, *map(unquote, found)) if len(each) >= _SHORTEST)
+            remember(*found)
 
     visit([settings, os.environ], ("",))
 
@@ -76,6 +92,8 @@ def masked(text: str) -> str:
     """`text` with *** for each credential that was remembered, or that its shape gives away."""
     for secret in sorted(_remembered, key=len, reverse=True):
         text = text.replace(secret, "***")
+    if _pieces:
+        text = _KEY_RUN.sub(lambda run: run[0] if _pieces.isdisjoint(_pieces_of(run[0])) else "***", text)
     return _by_shape(text, [])
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 
-class Estimate(TypedDict):
+class Interval(TypedDict):
     """The mean is None without data, and the bounds are None with a single independent unit."""
 
     mean: float | None
@@ -16,7 +16,7 @@ class Estimate(TypedDict):
     high: float | None
 
 
-def estimate(values: ArrayLike, *, share: bool = False, level: float = 0.975) -> Estimate:
+def estimate(values: ArrayLike, *, share: bool = False, level: float = 0.975) -> Interval:
     """The mean of `values`, shaped [units] or [units, repeats], with NaN for missing.
 
     The variance is cluster-robust, so repeats of one unit may be correlated. With `share`, the values lie in [0, 1]
@@ -28,29 +28,29 @@ def estimate(values: ArrayLike, *, share: bool = False, level: float = 0.975) ->
     table = table[~np.isnan(table).all(axis=1)]
     units, counts = len(table), (~np.isnan(table)).sum(axis=1)
     if units == 0:
-        return Estimate(mean=None, low=None, high=None)
+        return Interval(mean=None, low=None, high=None)
     mean = float(np.nanmean(table))
     if units == 1:
-        return Estimate(mean=mean, low=None, high=None)
+        return Interval(mean=mean, low=None, high=None)
 
     residuals = np.nansum(table - mean, axis=1)
     variance = units / (units - 1) * (residuals**2).sum() / counts.sum() ** 2
     t = stdtrit(units - 1, level)
     if not share:
-        return Estimate(mean=mean, low=float(mean - t * variance**0.5), high=float(mean + t * variance**0.5))
+        return Interval(mean=mean, low=float(mean - t * variance**0.5), high=float(mean + t * variance**0.5))
 
     size = min(mean * (1 - mean) / variance, counts.sum()) if variance > 1e-20 else units
     centre = (mean + t**2 / (2 * size)) / (1 + t**2 / size)
     half = t * (mean * (1 - mean) / size + t**2 / (4 * size**2)) ** 0.5 / (1 + t**2 / size)
-    return Estimate(mean=mean, low=float(np.clip(centre - half, 0, mean)), high=float(np.clip(centre + half, mean, 1)))
+    return Interval(mean=mean, low=float(np.clip(centre - half, 0, mean)), high=float(np.clip(centre + half, mean, 1)))
 
 
-def within(figure: Estimate, low: float, high: float) -> Estimate:
+def within(figure: Interval, low: float, high: float) -> Interval:
     """`figure` with its interval cut to the values that are possible."""
     mean = figure["mean"]
     if mean is None or figure["low"] is None or figure["high"] is None:
         return figure
-    return Estimate(mean=mean, low=max(figure["low"], min(low, mean)), high=min(figure["high"], max(high, mean)))
+    return Interval(mean=mean, low=max(figure["low"], min(low, mean)), high=min(figure["high"], max(high, mean)))
 
 
 def common_range(figures: Iterable[Mapping[str, Any]], values: Iterable[Iterable[float | None]]) -> tuple[float, float]:

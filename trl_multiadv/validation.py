@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import wraps
 from numbers import Real
@@ -11,6 +11,7 @@ from typing import Annotated, ParamSpec, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, validate_call
 from pydantic_core import ErrorDetails, PydanticKnownError
 
+from .credentials import is_secret, without_credentials
 from .names import suggest
 
 P = ParamSpec("P")
@@ -50,28 +51,36 @@ _EXPECTED = {
     "greater_than_equal": "at least {ge:g}",
     "greater_than": "above {gt:g}",
     "less_than_equal": "at most {le:g}",
-    "less_than": "below {lt:g}",
+    "less_than": "below {lt:.10g}",
 }
 
 
 def describe(error: ErrorDetails, keys: Iterable[str] = ()) -> str:
     """One of pydantic's errors as a sentence. `keys` are the valid ones, for when a key is unknown."""
-    kind, context, value = error["type"], error.get("ctx", {}), error["input"]
-    key = str(error["loc"][0]) if error["loc"] else "The options"
+    kind, key = error["type"], str(error["loc"][0]) if error["loc"] else "The options"
     if kind == "value_error":
-        return str(context["error"])
+        return str(error["ctx"]["error"])
     if kind == "missing":
         return f"The key {key!r} is required."
     if kind in ("extra_forbidden", "invalid_key"):
         return f"Unknown key {key!r}. {suggest(key, keys)}".strip()
-    if kind == "literal_error":
+    return f"{key} {complaint(key, [error], error['input'])}"
+
+
+def complaint(key: str, errors: Sequence[ErrorDetails], value: object) -> str:
+    """The rest of a sentence about `key`, whose value fits none of its types. There is an error for each."""
+    last, context = errors[-1], errors[-1].get("ctx", {})
+    shown = "what was given" if is_secret(key, {}) else "empty" if value is None else repr(without_credentials(value))
+    if "expected" in context:
         choices = re.findall("'([^']*)'", context["expected"])
-        return f"Unknown {key} {value!r}. {suggest(value, choices)}"
-    expected = next((text for start, text in _EXPECTED.items() if kind.startswith(start)), None)
-    if expected is None:
-        return f"{key} cannot be {value!r}: {error['msg']}."
-    advice = " In YAML, put it in quotes." if kind == "string_type" and value is not None else ""
-    return f"{key} must be {expected.format_map(context)}, not {value!r}.{advice}"
+        return f"cannot be {shown}. {suggest(value, choices)}".strip()
+    wanted = [
+        next((text for start, text in _EXPECTED.items() if each["type"].startswith(start)), "") for each in errors
+    ]
+    if not all(wanted):
+        return f"cannot be {shown}: {last['msg']}."
+    advice = " In YAML, put it in quotes." if last["type"] == "string_type" and value is not None else ""
+    return f"must be {' or '.join(dict.fromkeys(wanted)).format_map(context)}, not {shown}.{advice}"
 
 
 def refuse_unknown(given: Iterable[str], valid: Collection[str]) -> None:

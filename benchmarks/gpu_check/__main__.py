@@ -15,7 +15,7 @@ from benchmarks.timing.workloads import QWEN, REAL_SIZES, SMALL, SMALL_SHAPES, W
 
 from .marked_tests import run_marked_tests
 from .real_sizes import PARTS, time_way
-from .record import Record
+from .record import Results
 
 # At TRL's 30 tokens a second, a step of `long` takes 35 s, and one of the three others together 10 s.
 ORDER = ("gsm8k", "toolrl", "short", *SMALL_SHAPES, "long")
@@ -61,7 +61,7 @@ def main() -> None:
     arguments = parse_arguments()
     isolate()
     parts = ["machine", "gradient", "tests", "operators", *ORDER, *map(", ".join, PARTS)]
-    record = Record(arguments.output, arguments.seconds, parts)
+    record = Results(arguments.output, arguments.seconds, parts)
     with Workers() as workers:
         machine = record.run("machine", partial(workers.call, "benchmarks.gpu_check.machine:describe_machine"))
         if not machine:  # Without PyTorch no other part can run.

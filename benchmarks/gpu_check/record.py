@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 LONGEST_FAILURE = 4000  # Characters, from the end, where the cause is.
 
 
-class Record:
+class Results:
     def __init__(self, path: Path, seconds: float, parts: list[str]) -> None:
         self._path, self._budget, self._began = path, seconds, time.monotonic()
         self._parts: dict[str, dict[str, Any]] = {name: {"status": "not run", "failures": []} for name in parts}

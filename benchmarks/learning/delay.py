@@ -21,6 +21,7 @@ from trl_multiadv import async_loop
 from trl_multiadv.asynchronous.credit import WindowCredit
 from trl_multiadv.asynchronous.weights import StreamWeights
 from trl_multiadv.cli.output import print_table
+from trl_multiadv.rewards.base import specs_of
 
 from . import guesses
 from .targets import TASKS, Bounds, cases, counts
@@ -62,7 +63,7 @@ def train(arguments: argparse.Namespace, task: str, bounds: Bounds, delay: int, 
     game, rng, queue = Game(arguments.folder, task), random.Random(seed), deque()
     torch.manual_seed(seed)
     options = async_loop(reward_targets=bounds).multiadv_options
-    setup = options.setup(game.names, ())
+    setup = options.setup(specs_of([], game.names))
     weights, credit = StreamWeights(setup), WindowCredit(setup, options.window)
     optimizer = torch.optim.AdamW(game.model.parameters(), arguments.learning_rate, weight_decay=0)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, arguments.steps)

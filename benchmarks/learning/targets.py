@@ -23,7 +23,7 @@ from trl_multiadv import MultiAdvConfig, MultiAdvTrainer, rewards
 from trl_multiadv.cli.output import print_table
 from trl_multiadv.cli.recipe_options import interval
 from trl_multiadv.intervals import estimate
-from trl_multiadv.targets import Target
+from trl_multiadv.targets.bounds import Target
 
 from . import guesses
 

@@ -38,7 +38,6 @@ def _count(cls: type, settings: Settings) -> int:
         prompt = trainer.processing_class.encode(trainer.train_dataset[0]["prompt"])
         with (
             ending_at(trainer, [STEPS + 3] * rows),
-            # With a hook on the model, no step is replayed.
             trainer.model.get_input_embeddings().register_forward_pre_hook(lambda *_: marks.append(counter.calls)),
             torch.inference_mode(),  # Outside it, as in TRL's loop, an operator such as `linear` counts as its parts.
             counter,

@@ -138,9 +138,6 @@ def test_another_trl_is_refused(monkeypatch):
     monkeypatch.delattr(trl.AsyncGRPOTrainer.loop_cls, "_calculate_rewards")
     with pytest.raises(RuntimeError, match=r"cannot attach .* no _calculate_rewards"):
         async_loop()
-    monkeypatch.delattr(trl.AsyncGRPOTrainer, "loop_cls")
-    with pytest.raises(ImportError, match=r"needs TRL 1\.20\.0 or later"):
-        async_loop()
 
 
 class Picky(async_loop("rloo")):

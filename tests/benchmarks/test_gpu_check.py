@@ -14,7 +14,7 @@ from benchmarks.gpu_check import marked_tests
 from benchmarks.gpu_check.__main__ import ORDER
 from benchmarks.gpu_check.gradient import check_gradient, judge
 from benchmarks.gpu_check.real_sizes import WAYS, time_way
-from benchmarks.gpu_check.record import ROOT, Record, anonymous
+from benchmarks.gpu_check.record import ROOT, Results, anonymous
 from benchmarks.timing.workers import Failed, Workers
 from benchmarks.timing.workloads import SMALL, WORKLOADS
 from trl_multiadv.fast.packing import Packing
@@ -82,7 +82,10 @@ def test_real_sizes_have_a_gpus_rows_and_reach_their_limit():
     ],
 )
 def test_only_a_peer_or_a_size_that_does_not_fit_is_skipped(tmp_path, size, way, status, words):
-    workers, record = Mock(**{"measure.side_effect": Failed("No compiler.")}), Record(tmp_path / "check.json", 9, ["a"])
+    workers, record = (
+        Mock(**{"measure.side_effect": Failed("No compiler.")}),
+        Results(tmp_path / "check.json", 9, ["a"]),
+    )
     machine = {"gpu": {"free_memory": 24e9}, "dtype": "bfloat16"}
     record.run("a", partial(time_way, workers, machine, size, WORKLOADS[size], way))
     assert f"a: {status}\n    {words}" in record.summary()
@@ -93,7 +96,7 @@ def test_a_part_that_fails_or_overruns_loses_no_other(tmp_path, monkeypatch):
     (tmp_path / "tasks.py").write_text(TASKS)
     monkeypatch.syspath_prepend(tmp_path)
     names = ["raises", "dies", "hangs", "answer"]
-    record = Record(tmp_path / "check.json", 600, names)
+    record = Results(tmp_path / "check.json", 600, names)
     with Workers() as workers:
 
         def part(name, deadline):
@@ -111,7 +114,7 @@ def test_a_part_that_fails_or_overruns_loses_no_other(tmp_path, monkeypatch):
 def test_a_part_gets_a_third_of_the_budget_and_none_starts_after_it(tmp_path, monkeypatch):
     clock = [0]
     monkeypatch.setattr("benchmarks.gpu_check.record.time", type("Clock", (), {"monotonic": lambda: clock[0]}))
-    record, deadlines = Record(tmp_path / "check.json", 90, list("abc")), []
+    record, deadlines = Results(tmp_path / "check.json", 90, list("abc")), []
     for name, clock[0] in zip("abc", (10, 80, 90), strict=True):
         deadlines.append(record.run(name, lambda deadline: {"deadline": deadline}).get("deadline"))
     assert deadlines == [40, 90, None]

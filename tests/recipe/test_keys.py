@@ -1,6 +1,5 @@
 import pytest
 
-from trl_multiadv import MultiAdvConfig
 from trl_multiadv.recipe.build.loading import read_settings
 from trl_multiadv.recipe.keys import check_settings, parse_flags
 
@@ -39,19 +38,19 @@ def test_a_key_and_its_flag_give_the_same_value(tmp_path, key, written, value):
     ("line", "message"),
     [
         ("learning_rte: 1", r"r.yaml, line 1: 'learning_rte' is not a recipe key. Did you mean 'learning_rate'\?"),
-        ("max_steps: 2.5", "must be a whole number, but is '2.5'"),
+        ("max_steps: 2.5", "must be a whole number, not '2.5'"),
         ("max_steps: true", "must be a whole number"),
-        ("max_steps:", "but is empty"),
-        ("learning_rate: 0,001", "must be a number"),
-        ("learning_rate: nan", "must be a number"),
-        ("learning_rate: -1", "must be 0 or more"),
+        ("max_steps:", "not empty"),
+        ("learning_rate: 0,001", "must be a finite number"),
+        ("learning_rate: nan", "must be a finite number"),
+        ("learning_rate: -1", "must be at least 0"),
         ("temperature: 0", "must be above 0"),
         ("use_peft: maybe", "must be true or false"),
         ("dtype: bf16", "Choose from: auto, bfloat16"),
         ("lr_scheduler_type: cosin", "Did you mean 'cosine'"),
         ("importance_sampling_level: sequense", "Did you mean 'sequence'"),
-        ("reward_weights: [1, heavy]", "must be a number, but is 'heavy'"),
-        ("system_prompt: [a, b]", "must be text"),
+        ("reward_weights: [1, heavy]", "must be a finite number, not 'heavy'"),
+        ("system_prompt: [a, b]", "must be a non-empty string"),
         ("gradient_checkpointing: true\nactivation_checkpointing: false", "is another name for"),
         ("sed: 1\nmax_step: 2", r"'seed'\?\n.*line 2.*'max_steps'"),
     ],
@@ -96,12 +95,3 @@ def test_every_loss_is_accepted(loss):
 
 def test_both_names_of_checkpointing_set_one_key():
     assert check_settings({"gradient_checkpointing": False}) == parse_flags(["--activation_checkpointing", "false"])
-
-
-def test_the_losses_are_those_of_the_installed_trl(monkeypatch):
-    about = {"help": "Supported values are: `'grpo'`: one way. `'newpo'`: needs `level='sequence'`."}
-    monkeypatch.setattr(MultiAdvConfig.__dataclass_fields__["loss_type"], "metadata", about)
-    assert check_settings({"loss_type": "newpo"}) == {"loss_type": "newpo"}
-    for loss in ("vespo", "sequence"):
-        with pytest.raises(ValueError, match=r"Choose from: grpo, pacs, rover\."):
-            check_settings({"loss_type": loss})

@@ -8,6 +8,7 @@ from trl import get_quantization_config
 
 from trl_multiadv.recipe import run_recipe
 from trl_multiadv.recipe.build.loading import build_recipe, read_settings
+from trl_multiadv.rewards.base import as_function
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def test_recipe_trains(name, figure, small, tiny_model, tmp_path):
 
 
 def test_dapo_has_the_soft_overlong_penalty(small):
-    overlong = build_recipe(*read_settings("dapo", small)).rewards[1].func
+    overlong = as_function(build_recipe(*read_settings("dapo", small)).rewards[1])
     assert overlong(completions=[""] * 3, completion_ids=[[0] * size for size in (512, 576, 640)]) == [0, -0.5, -1]
 
 

@@ -11,6 +11,7 @@ import pytest
 from trl_multiadv import cli, recipe
 from trl_multiadv.estimators.registry import resolve_estimator
 from trl_multiadv.recipe.build.loading import build_recipe, read_settings
+from trl_multiadv.rewards.base import as_function
 from trl_multiadv.runs import reward_log
 
 pytestmark = pytest.mark.long
@@ -90,7 +91,7 @@ def test_rewards_of_a_right_and_a_wrong_answer(name, small):
         "completion_ids": [[0] * 50] * 2,
         **{column: [value] * 2 for column, value in row.items() if column != "prompt"},
     }
-    scores = {reward.name: reward.func(**batch) for reward in built.rewards}
+    scores = {reward.name: as_function(reward)(**batch) for reward in built.rewards}
     assert scores == {key: [right[key], wrong[key]] for key in right}
 
 

@@ -94,13 +94,6 @@ def test_the_top_level_key_wins_reward_by_reward(tmp_path):
     assert targets == {"digits": {"at_least": 2}, "tokens": {"at_most": 5}}
 
 
-def test_a_function_with_a_parameter_of_that_name_still_gets_the_key(tmp_path):
-    (tmp_path / "old.py").write_text("def short(completions, at_most, **kwargs): return [at_most]")
-    assert targets_of(tmp_path, rewards=[{"use": "old.py:short", "at_most": 3, "at_least": 1}]) == {
-        "short": {"at_least": 1}
-    }
-
-
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

@@ -53,7 +53,7 @@ def test_named_picklable_and_at_home_with_plain_and_chat_completions(name):
     scores = reward(prompts=prompts, completions=completions, completion_ids=[[1]] * 3, trainer_state=None, **columns)
     assert scores == [3 if name == "tool_call_accuracy" else 1] * 3
     assert reward.__name__ == ("length_budget_if_math_accuracy" if name == "only_if" else name)
-    assert reward.columns == tuple(row)
+    assert reward.spec.all_columns == tuple(row)
 
 
 def test_a_format_that_is_not_met_scores_zero():

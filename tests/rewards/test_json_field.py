@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from trl_multiadv import rewards
 from trl_multiadv.data.loading import DataArguments, load_splits
-from trl_multiadv.rewards.from_recipe import build_rewards
+from trl_multiadv.recipe.build.rewards import build_rewards
+from trl_multiadv.rewards.base import as_function
 
 
 def score(completion, answer, field="x"):
@@ -129,5 +130,5 @@ def test_a_recipe_entry_reads_a_csv_column_and_can_be_pickled(tmp_path):
     (tmp_path / "tickets.csv").write_text("prompt,Urgent\nIt is down,True\nA typo,FALSE\n")
     [entry] = build_rewards([{"use": "json_field", "field": "urgent", "answer_column": "urgent"}])
     rows, _ = load_splits(DataArguments("tickets.csv"), required_columns={"urgent": entry.name}, base=tmp_path)
-    reward = pickle.loads(pickle.dumps(entry.func))
+    reward = pickle.loads(pickle.dumps(as_function(entry)))
     assert reward(completions=['{"urgent": true}'] * 2, urgent=list(rows["urgent"])) == [1, 0]

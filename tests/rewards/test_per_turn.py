@@ -27,7 +27,7 @@ def test_it_returns_each_completions_sum_without_the_missing_turns():
 def test_it_keeps_its_name_and_survives_pickling_and_a_second_wrapping():
     reward = pickle.loads(pickle.dumps(rewards.per_turn(rewards.per_turn(given))))
     (total,) = pickle.loads(pickle.dumps(reward(completions=[[1, 2]])))
-    assert (reward.__name__, reward.per_turn, total, total.turns) == ("given", True, 3, (1, 2))
+    assert (reward.__name__, reward.spec.per_turn, total, total.turns) == ("given", True, 3, (1, 2))
 
 
 @pytest.mark.parametrize("result", [1.0, "12", ["1"], [[1, 2]], {0: 1}, [math.inf, -math.inf]])

@@ -10,9 +10,10 @@ from trl import GRPOConfig, GRPOTrainer
 
 from builders.tokenizer import tiny_tokenizer
 from trl_multiadv import MultiAdvTrainer
+from trl_multiadv.data.mixture import Mixture
+from trl_multiadv.recipe.build.rewards import build_rewards
 from trl_multiadv.rewards import reward_model
-from trl_multiadv.rewards.by_task import TaskRewards
-from trl_multiadv.rewards.from_recipe import build_rewards
+from trl_multiadv.rewards.scorer import Scorer
 
 LABELS = {"id2label": {0: "unsafe", 1: "Safe"}}
 
@@ -115,7 +116,9 @@ def test_a_recipe_names_it_gates_it_and_keeps_it_to_a_task(tmp_path):
         {"name": "gated", "use": "reward_model", "model": "helpful", "only_if": "short"},
         {"name": "short", "use": "regex_format", "pattern": "^.$"},
     ]
-    plain, gated, _ = build_rewards(entries, tmp_path, tasks=TaskRewards("task", {"a": ["helpful"], "b": []}))
+    mixture = Mixture.parse({"dataset_name": "x", "mixture": {"a": {"rewards": "helpful"}, "b": {}}})
+    plain, gated, _ = build_rewards(entries, tmp_path, mixture=mixture)
     batch, score = {"completions": ["xy", "x"], "task": ["a", "b"]}, lambda text: pytest.approx(logits(text).item())
-    assert (plain.name, plain.target, plain.func(**batch)) == ("helpful", {"at_least": 0.5}, [score("xy"), None])
-    assert (gated.name, gated.func(**batch)) == ("gated", [0, score("x")])
+    own, behind = (each.values for each in Scorer([plain, gated], "task").score(batch))
+    assert (plain.name, plain.target, own) == ("helpful", {"at_least": 0.5}, [score("xy"), None])
+    assert (gated.name, behind) == ("gated", [0, score("x")])

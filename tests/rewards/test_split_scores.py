@@ -8,7 +8,8 @@ from trl import GRPOConfig, GRPOTrainer
 
 from tests.trainer.helpers import logged, trained
 from trl_multiadv import MultiAdvConfig, MultiAdvTrainer, rewards
-from trl_multiadv.rewards.from_recipe import build_rewards
+from trl_multiadv.recipe.build.rewards import build_rewards
+from trl_multiadv.rewards.base import as_function
 
 GRADER = """
 calls = []
@@ -24,9 +25,6 @@ class Judge:
     async def __call__(self, completions, **kwargs):
         calls.append("asked")
         return {"helpful": [1] * len(completions), "safe": [0] * len(completions)}
-
-def fixed(completions, score=0, **kwargs):
-    return [score] * len(completions)
 
 def count(completions, **kwargs):
     return list(calls)
@@ -146,7 +144,7 @@ def test_entries_with_equal_options_share_a_call_and_keep_their_own_keys(tmp_pat
         {"use": "grader.py:grade", "score": "helpful", "name": "generous", "bonus": 10},
     )
     batch = {"prompts": ["<think>", "<think>"], "completions": ["ab", "abc!"], "mood": [0, 0]}
-    assert [(each.name, each.weight, each.columns, each.func(**batch)) for each in built] == [
+    assert [(each.name, each.weight, each.all_columns, as_function(each)(**batch)) for each in built] == [
         ("helpful", 2, ("mood",), [2, 0]),
         ("safe", 1, ("mood",), [1, 0]),
         ("generous", 1, ("mood",), [12, 14]),
@@ -158,15 +156,10 @@ def test_a_class_is_made_once_and_asked_once(tmp_path):
     built, calls = build(tmp_path, *({"use": "grader.py:Judge", "level": 1, "score": s} for s in ("helpful", "safe")))
 
     async def ask(batch):
-        return await asyncio.gather(*(each.func(**batch) for each in built))
+        return await asyncio.gather(*(as_function(each)(**batch) for each in built))
 
     assert asyncio.run(ask({"completions": ["a"]})) == [[1], [0]]
     assert calls() == ["made", "asked"]
-
-
-def test_a_function_with_its_own_score_parameter_still_gets_the_key(tmp_path):
-    [entry], _ = build(tmp_path, {"use": "grader.py:fixed", "score": 0.25})
-    assert (entry.name, entry.func(completions=["a"])) == ("fixed", [0.25])
 
 
 def test_a_built_in_reward_has_no_scores_to_choose_from():

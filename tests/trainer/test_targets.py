@@ -22,10 +22,10 @@ def test_a_run_in_which_every_reward_has_a_target_meets_them(tiny_model, tmp_pat
 
 def test_evaluation_does_not_move_the_controller(tiny_model, tmp_path):
     trainer = trained(tiny_model, tmp_path, reward_targets=LOW)
-    state = repr(trainer._pipeline.targets.state_dict())
+    state = repr(trainer._pipeline.controller.state_dict())
     figures = trainer.evaluate(prompts(4))
     trainer.score_held_out(prompts(4), num_generations=2)
-    assert repr(trainer._pipeline.targets.state_dict()) == state
+    assert repr(trainer._pipeline.controller.state_dict()) == state
     assert figures["eval_rewards/low/weight"] == logged(trainer, "rewards/low/weight")[-1] > 0
     assert figures["eval_targets/low/low"] < figures["eval_rewards/low/mean"] < figures["eval_targets/low/high"]
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..intervals import Estimate, common_range, count, estimate, row_means, within
+from ..intervals import Interval, common_range, count, estimate, row_means, within
 from ..runs.files import FORMAT_VERSION, RESULTS_FILE, read_record
-from ..targets import Target
+from ..targets.bounds import Target
 
 
 def run_folder(folder: Path, name: str, seed: int) -> Path:
@@ -88,7 +88,7 @@ def _difference(runs: list[dict[str, Any]], baseline: list[dict[str, Any]], rewa
             margin = max(margin, over_prompts["high"] - over_prompts["mean"])
     verdict = "within noise" if abs(mean) <= margin else "higher" if mean > 0 else "lower"
     low, high = _range(runs + baseline, reward)
-    figure = Estimate(mean=mean, low=mean - margin, high=mean + margin)
+    figure = Interval(mean=mean, low=mean - margin, high=mean + margin)
     return {**within(figure, low - high, high - low), "verdict": verdict}
 
 
@@ -96,7 +96,7 @@ def _range(runs: list[dict[str, Any]], reward: str) -> tuple[float, float]:
     return common_range([run["after"][reward] for run in runs], [run["by_prompt"]["after"][reward] for run in runs])
 
 
-def _length(figures: list[dict[str, Any]]) -> Estimate:
+def _length(figures: list[dict[str, Any]]) -> Interval:
     ends = [figure.get("range", (0, np.inf)) for figure in figures]
     return within(estimate([figure["mean"] for figure in figures]), float(np.min(ends)), float(np.max(ends)))
 

@@ -12,12 +12,11 @@ import trl
 from ..rewards.text import Turns
 from ..trainer.attach.libraries import Tokenizer
 
-FIRST_RELEASE = "1.20.0"
 _MODULE = "trl.trainer.async_grpo_trainer"
 _OVERRIDDEN = ("setup", "compute_advantages", "_calculate_rewards", "_score_group")
 
 
-class Config(Protocol):
+class LoopConfig(Protocol):
     output_dir: str
     weight_sync_steps: int
 
@@ -36,7 +35,7 @@ class Group(Protocol):
 
 
 class Loop(Protocol):
-    config: Config
+    config: LoopConfig
     tokenizer: Tokenizer
     eos_token_ids: list[int]
     model_version: int  # 1 at the start, and one more for each time that weights are sent.
@@ -48,15 +47,11 @@ class Loop(Protocol):
 def moved(what: str) -> RuntimeError:
     return RuntimeError(
         f"trl-multiadv cannot attach to the rollout loop of TRL {trl.__version__}: {what}. Upgrade trl-multiadv, or "
-        f"install TRL {FIRST_RELEASE}."
+        "install TRL 1.20."
     )
 
 
 def rollout_loop_class() -> Any:
-    if not hasattr(getattr(trl, "AsyncGRPOTrainer", None), "loop_cls"):
-        raise ImportError(
-            f"async_loop needs TRL {FIRST_RELEASE} or later. TRL {trl.__version__} has no AsyncGRPOTrainer.loop_cls."
-        )
     loop, module = trl.AsyncGRPOTrainer.loop_cls, import_module(_MODULE)
     lacking = [name for name in _OVERRIDDEN if not hasattr(loop, name)]
     for ours, name in ((Group, "RolloutGroup"), (TrainingSequence, "TrainingSequence")):
@@ -68,7 +63,7 @@ def rollout_loop_class() -> Any:
 
 
 def checked(loop: Any) -> Loop:
-    for owner, wanted in ((loop, Loop), (getattr(loop, "config", None), Config)):
+    for owner, wanted in ((loop, Loop), (getattr(loop, "config", None), LoopConfig)):
         for name in wanted.__annotations__:
             if not hasattr(owner, name):
                 raise moved(f"it has no attribute {name}")

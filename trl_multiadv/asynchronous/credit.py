@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..estimators.explain import Explanation, explain
-from ..trainer.options.setup import Setup
+from ..trainer.setup import Setup
 from ..trainer.stages import Assignment
 
 

@@ -1,6 +1,8 @@
 """Every override of TRL's rollout loop, each handing over to a stage."""
 
+import asyncio
 from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..trainer.sources.reward_guard import Guard, check_finite, raise_failure, unique_names
+from ..replacing import replaced
+from ..rewards.base import specs_of
+from ..rewards.scorer import Result, Scorer
+from ..rewards.spec import unique_names
+from ..rewards.values import Scores
+from ..trainer.sources.scoring import check_finite, raise_first
 from ..trainer.sources.tags import TagReader, last_turn_start
 from .adapter import Group, checked, moved, scores_own_rollouts, untied
 from .credit import WindowCredit
@@ -48,7 +55,8 @@ class Stages:
     def __init__(self, loop: object, options: LoopOptions) -> None:
         self._loop = view = checked(loop)
         view.reward_func_names = names = unique_names(view.reward_func_names)
-        self._setup = options.setup(names if scores_own_rollouts(loop) else names[:-1], view.reward_funcs)
+        self._setup = options.setup(specs_of(view.reward_funcs, names if scores_own_rollouts(loop) else names[:-1]))
+        self._scorer = Scorer(self._setup.rewards)
         self._weights, self._credit = StreamWeights(self._setup), WindowCredit(self._setup, options.window)
         self._record = LoopRecord(view, self._setup, self._weights, Path(view.config.output_dir))
         self._latest: tuple[Group, Tensor] | None = None
@@ -56,9 +64,9 @@ class Stages:
 
     async def score(self, group: Group, calculate: Any) -> np.ndarray:
         """TRL's rewards, [rewards, completions], once the group's advantages are known and recorded."""
-        scores = await self._guarded(group, calculate)
+        scores = await self._calculate(group, calculate)
         rewards = torch.from_numpy(scores[: len(self._setup.names)].T.copy())
-        check_finite(rewards, self._setup.names, f"the group of row {group.row_index}")
+        check_finite(rewards, self._setup.names, _where(group))
         self._record.advance()
         weights = self._weights.observe(rewards)
         credit = self._credit.assign(rewards, weights)
@@ -79,16 +87,19 @@ class Stages:
         if not kept and sum(bool(advantage and sequences) for advantage, sequences in rows) > 1:
             raise moved("it dropped a group whose advantages are not 0")
 
-    async def _guarded(self, group: Group, calculate: Any) -> np.ndarray:
-        loop, where, failures = self._loop, f"the group of row {group.row_index}", list[tuple[str, Exception | None]]()
-        functions, named = loop.reward_funcs, zip(loop.reward_funcs, loop.reward_func_names, strict=False)
-        size = len(group.completions)
-        loop.reward_funcs = [Guard(each, name, size, where, failures, {}).function() for each, name in named]
-        try:
+    async def _calculate(self, group: Group, calculate: Any) -> np.ndarray:
+        loop, size = self._loop, len(group.completions)
+        scoring: list[asyncio.Future[list[Result]]] = []
+
+        async def column(index: int, /, **batch: object) -> Scores:
+            if not scoring:
+                scoring.append(asyncio.ensure_future(self._scorer.score_async(batch, _where(group))))
+            results = await scoring[0]
+            raise_first([each.error for each in results if each.error], self._setup.rewards)
+            return results[index].values
+
+        with replaced(loop, "reward_funcs", [partial(column, index) for index in range(len(loop.reward_funcs))]):
             scores = await calculate(self._with_tags(group))
-        finally:
-            loop.reward_funcs = functions
-        raise_failure(failures, functions)
         if getattr(scores, "shape", None) != (len(loop.reward_func_names), size):
             raise moved("_calculate_rewards did not return a row for each reward")
         return scores
@@ -103,3 +114,7 @@ class Stages:
                 ids, start = sequences[-1].input_ids, last_turn_start(sequences[-1].completion_mask)
                 tagged.completions[row] = reader.read(group.completions[row], ids[:start], ids[start:], None)
         return tagged
+
+
+def _where(group: Group) -> str:
+    return f"the group of row {group.row_index}"

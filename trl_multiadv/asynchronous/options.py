@@ -7,13 +7,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from ..combinations import F, refuse_clashes
 from ..estimators.inputs import as_weights
 from ..estimators.registry import resolve_estimator
-from ..rewards.inspection import is_per_turn
-from ..targets import Need
+from ..rewards.spec import RewardSpec
+from ..targets.bounds import Need
 from ..trainer.options.checks import check_setup
-from ..trainer.options.combinations import F, refuse_clashes
-from ..trainer.options.setup import Setup
+from ..trainer.setup import Setup
 from ..validation import Count, Options, errors_about
 
 
@@ -46,8 +46,9 @@ class LoopOptions(Options):
             raise ValueError(f"The estimator goes to another process, so define it in a module: {error}") from error
         return self
 
-    def setup(self, names: Sequence[str], functions: Sequence[Any]) -> Setup:
-        refuse_clashes({F.ASYNC: True, F.PER_TURN: any(map(is_per_turn, functions))})
-        if self.reward_weights is not None and len(self.reward_weights) != len(names):
-            raise ValueError(f"reward_weights needs one weight for each of the rewards {', '.join(names)}.")
-        return check_setup(SimpleNamespace(**dict(self)), names, functions)
+    def setup(self, specs: Sequence[RewardSpec]) -> Setup:
+        refuse_clashes({F.ASYNC: True, F.PER_TURN: any(spec.per_turn for spec in specs)})
+        if self.reward_weights is not None and len(self.reward_weights) != len(specs):
+            names = ", ".join(spec.name for spec in specs)
+            raise ValueError(f"reward_weights needs one weight for each of the rewards {names}.")
+        return check_setup(SimpleNamespace(**dict(self)), specs)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from trl.trainer.utils import redact_secrets
 
 from ..runs import reward_log
 from ..runs.files import LOOP_FILE, Json
 from ..runs.warning_log import WarningLog
-from ..trainer.attach.adapter import redacted
-from ..trainer.options.setup import Setup
 from ..trainer.record.groups import logged_groups
 from ..trainer.rollout import Placement, Rollout
+from ..trainer.setup import Setup
 from ..trainer.stages import Assignment
 from .adapter import Group, Loop, log_ratio
 from .weights import StreamWeights
@@ -34,7 +34,7 @@ class LoopRecord:
         self._batch = saved.get("batch", 1)
         weights.load_state_dict(saved)
         self._warnings.load_state_dict(saved)
-        if resumed > 0 and not saved and setup.targets:
+        if resumed > 0 and not saved and setup.needs:
             self._warnings.warn(f"{folder} has no {LOOP_FILE} for this checkpoint, so targets' weights start afresh.")
         reward_log.rewind(folder, self._step, LOOP_FILE)
         if setup.options.log_rewards and (aside := reward_log.rewind(folder, self._step)) and not self._step:
@@ -62,7 +62,9 @@ class LoopRecord:
         if self._setup.options.log_rewards:
             size = len(group.completions)
             whole = Placement(torch.ones(1, size, dtype=torch.bool), torch.arange(size))
-            (line,) = logged_groups(self._setup, self._rollout(group, credit), whole, weights, credit)
+            (line,) = logged_groups(
+                self._setup, self._rollout(group, credit), whole, weights, credit, self._weights.targets
+            )
             when = {"step": self._step + 1, "batch": self._batch}
             reward_log.append_groups(self._folder, [when | line | {"group": self._groups}])
         self._groups += 1
@@ -78,8 +80,8 @@ class LoopRecord:
             torch.tensor(truncated),
             len(ids),
             slice(None),
-            prompts=redacted(group.prompts[:1]) if shown else (),
-            completions=redacted(group.completions) if shown else (),
+            prompts=redact_secrets(group.prompts[:1]) if shown else (),
+            completions=redact_secrets(group.completions) if shown else (),
             indices=[group.row_index],
         )
 

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from ..estimators.inputs import as_weights
-from ..trainer.options.setup import Setup
-from ..weights.target_warnings import TargetWarnings
-from ..weights.targets import TargetWeights
+from ..targets.controller import TargetWeights
+from ..targets.warnings import TargetWarnings
+from ..trainer.setup import Setup
 
 LARGEST_BATCH = 1024  # Groups. Of a larger batch, the latest serve.
 
@@ -22,9 +22,10 @@ LARGEST_BATCH = 1024  # Groups. Of a larger batch, the latest serve.
 class StreamWeights:
     def __init__(self, setup: Setup) -> None:
         self._base = as_weights(setup.options.reward_weights, len(setup.names))
-        self._settled, self._trial = (TargetWeights(setup.targets, setup.names, setup.estimator) for _ in range(2))
-        self._warnings = TargetWarnings(setup.targets, setup.names)
-        self._recent: deque[Tensor] = deque(maxlen=LARGEST_BATCH if setup.targets else 0)
+        self._settled, self._trial = (TargetWeights(setup.needs, setup.names, setup.estimator) for _ in range(2))
+        self._warnings = TargetWarnings(setup.needs, setup.names)
+        self.targets = setup.targets()
+        self._recent: deque[Tensor] = deque(maxlen=LARGEST_BATCH if setup.needs else 0)
         self._new = self._last_size = 0
 
     def observe(self, rewards: Tensor) -> Tensor:
@@ -34,16 +35,16 @@ class StreamWeights:
         if not self._recent:
             return self._base
         self._trial.load_state_dict(deepcopy(self._settled.state_dict()))
-        self._trial.observe([self._latest(max(self._new, self._last_size))])
-        return self._trial.weights(self._base, 0)
+        self._trial.observe([self._latest(max(self._new, self._last_size))], self.targets)
+        return self._trial.weights(self._base)
 
     def end_batch(self) -> list[str]:
         """Returns the warnings that are due."""
         if not (self._recent and self._new):
             return []
         rounds, self._last_size, self._new = [self._latest(self._new)], self._new, 0
-        self._settled.observe(rounds)
-        return self._warnings.observe(rounds, self._settled.multipliers)
+        self._settled.observe(rounds, self.targets)
+        return self._warnings.observe(rounds, self.targets, self._settled.multipliers)
 
     def state_dict(self) -> dict[str, Any]:
         return {"targets": self._settled.state_dict(), "target_warnings": self._warnings.state_dict()}

@@ -20,7 +20,7 @@ def print_targets(targets: dict[str, dict[str, Any]]) -> None:
 
 
 def describe(figure: dict[str, Any]) -> str:
-    from ..targets import Target  # `--help` need not wait for pydantic.
+    from ..targets.bounds import Target
 
     return str(Target.of(figure)) or "depends on `start`, which no run has stored"
 

@@ -6,8 +6,8 @@ from textwrap import fill
 from typing import Any
 
 from .. import recipe
-from ..runs.ensured import HOW_TO_ENSURE, describe
 from ..runs.files import REPORT_FILE
+from ..targets.summary import HOW_TO_ENSURE, describe
 from .judges import print_usage
 from .output import print_table, printable
 from .recipe_options import Json, add_recipe_arguments, interval, measured, prompt_count, run_with_flags

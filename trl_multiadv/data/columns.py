@@ -9,7 +9,7 @@ from trl_multiadv.data.files import parse_nested
 from trl_multiadv.data.table import Table, unify
 from trl_multiadv.data.tools import TEMPLATE_COLUMN, TOOLS_COLUMN
 from trl_multiadv.names import suggest
-from trl_multiadv.rewards.base import TRL_ARGUMENTS
+from trl_multiadv.rewards.inspection import TRL_ARGUMENTS
 
 logger = logging.getLogger(__name__)
 

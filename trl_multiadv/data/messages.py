@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trl_multiadv.data.files import parse_nested
-from trl_multiadv.rewards.base import without_nulls
+from trl_multiadv.rewards.columns import without_nulls
 
 Message = dict[str, Any]
 

@@ -1,7 +1,7 @@
 """A recipe's `mixture`: several tasks, each with its own data, share and rewards, as one dataset."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,8 +13,8 @@ from trl_multiadv.data.arguments import DataArguments
 from trl_multiadv.data.held_out import unseen
 from trl_multiadv.data.loading import load_splits
 from trl_multiadv.data.table import Table, stack
-from trl_multiadv.rewards.base import TRL_ARGUMENTS
-from trl_multiadv.rewards.by_task import TaskRewards
+from trl_multiadv.names import suggest
+from trl_multiadv.rewards.inspection import TRL_ARGUMENTS
 from trl_multiadv.validation import Number, Options, Text, errors_about, refuse_unknown
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class _OwnKeys(Options):
 
 
 @dataclass(frozen=True)
-class Part:
+class Task:
     data: DataArguments
     share: float
     rewards: list[str]
@@ -43,7 +43,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Mixture:
-    parts: dict[str, Part]
+    parts: dict[str, Task]
     column: str
     """The column that gets each row's task."""
 
@@ -67,9 +67,22 @@ class Mixture:
             raise ValueError(f"task_column cannot be {column!r} in a mixture: TRL uses that name itself.")
         return cls(parts, column)
 
-    @property
-    def rewards(self) -> TaskRewards:
-        return TaskRewards(self.column, {name: part.rewards for name, part in self.parts.items()})
+    def tasks_of(self, rewards: Collection[str], gates: Mapping[str, str]) -> dict[str, frozenset[str]]:
+        """Each reward's tasks. One that none names applies to all, or to those of its gate."""
+        named = {task: part.rewards for task, part in self.parts.items()}
+        for task, names in named.items():
+            for name in names:
+                if name not in rewards:
+                    raise ValueError(f"Task {task!r} names {name!r}, which is not a reward. {suggest(name, rewards)}")
+        own = {name: frozenset(task for task, names in named.items() if name in names) for name in rewards}
+        tasks = {name: own[name] or frozenset(named) for name in rewards}
+        for name, gate in [*gates.items()] * len(gates):  # A gate may itself be gated.
+            tasks[name] &= tasks.get(gate, tasks[name])
+            if ungated := own[name] - tasks[name]:
+                raise ValueError(f"Task {min(ungated)!r} names the reward {name!r}, so it needs its gate {gate!r} too.")
+        if idle := [task for task in named if not any(task in each for each in tasks.values())]:
+            raise ValueError(f"No reward applies to task {idle[0]!r}. Name its own, as in `rewards: [{min(rewards)}]`.")
+        return tasks
 
     def config(self, shares: object) -> dict[str, object]:
         """The settings that the mixture stands for. `shares` is the key task_shares, which wins, so that a flag can."""
@@ -121,7 +134,7 @@ class Mixture:
         return Table.from_dataset(stack(list(datasets.values())), "the mixture").with_column(self.column, tasks)
 
 
-def _part(given: object, defaults: Mapping[str, Any]) -> Part:
+def _part(given: object, defaults: Mapping[str, Any]) -> Task:
     if not isinstance(given, Mapping):
         raise ValueError(f"It must be a mapping such as {{dataset_name: math.jsonl, share: 1}}, not {given!r}.")
     refuse_unknown(given, [*_OwnKeys.model_fields, *_DATA_KEYS])
@@ -129,4 +142,4 @@ def _part(given: object, defaults: Mapping[str, Any]) -> Part:
     data = DataArguments(**{**defaults, **{key: value for key, value in given.items() if key in _DATA_KEYS}})
     if not data.dataset_name:
         raise ValueError("It needs 'dataset_name'.")
-    return Part(data, own.share, own.rewards)
+    return Task(data, own.share, own.rewards)

@@ -6,7 +6,7 @@ from typing import Any
 
 from trl_multiadv.data.files import parse_nested
 from trl_multiadv.data.table import Table
-from trl_multiadv.rewards.base import without_nulls
+from trl_multiadv.rewards.columns import without_nulls
 
 logger = logging.getLogger(__name__)
 

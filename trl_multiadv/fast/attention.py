@@ -69,7 +69,7 @@ class Kernel:
         return torch.cat([checkpoint(attend, query, key, value, start, use_reentrant=False) for start in starts], dim=2)
 
 
-class Layout(Protocol):
+class Attending(Protocol):
     def attend(self, query: Tensor, key: Tensor, value: Tensor, kernel: Kernel) -> Tensor:
         """Map [batch, heads, tokens, features] inputs to a [batch, tokens, heads, features] output."""
 
@@ -79,7 +79,7 @@ def additive(visible: Tensor, like: Tensor) -> Tensor:
     return like.new_zeros(visible.shape).masked_fill_(~visible.to(like.device), -torch.inf)
 
 
-def model_inputs(layout: Layout, input_ids: Tensor, position_ids: Tensor) -> dict[str, Any]:
+def model_inputs(layout: Attending, input_ids: Tensor, position_ids: Tensor) -> dict[str, Any]:
     """The arguments that make a model, prepared by `install`, attend through `layout`."""
     # A 4D mask stops the model from building its own. An empty one fails loudly in a layer that tries to use it.
     unused = torch.empty((0, 0, 0, 0), dtype=torch.bool, device=input_ids.device)

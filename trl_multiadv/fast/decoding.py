@@ -10,8 +10,8 @@ from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel,
 from .attention import Kernel, model_inputs
 from .cache import Kind, Layout, Store
 from .fusion import fused, observed
+from .graphs import Repeat
 from .packing import Packing, find_groups
-from .replay import Replay
 from .step import Step
 
 GROWTH = 32  # Steps of room that the cache gains at a time. Its groups are chosen afresh each time.
@@ -24,16 +24,16 @@ class Decoder:
     """Next-token logits for left-padded prompts. `logits` is [live rows, vocabulary], until the next step.
 
     A step reads nothing back from the model's device. `limit` is the most steps that will be taken, if known.
-    With a costly `replay`, a finished row stays in the step until the cache grows, so that no shape changes in between.
+    With `repeat`, a finished row stays in the step until the cache grows, so that no shape changes in between.
     """
 
     _live: Tensor  # Which of the step's rows have not finished.
 
     def __init__(
-        self, model: PreTrainedModel, ids: Tensor, mask: Tensor, limit: int | None = None, replay: Replay | None = None
+        self, model: PreTrainedModel, ids: Tensor, mask: Tensor, limit: int | None = None, repeat: Repeat | None = None
     ) -> None:
-        self._model, self._limit, self._replay, self._steps = model, limit, replay, 0
-        self._holds_shape = bool(replay and replay.costly)
+        self._model, self._limit, self._repeat, self._steps = model, limit, repeat, 0
+        self._holds_shape = repeat is not None
         groups, first = find_groups(ids, mask)
         ids, mask = ids[first], mask[first].bool()
         self._positions = mask.sum(dim=1)[groups, None]
@@ -83,7 +83,7 @@ class Decoder:
         self._live = torch.arange(len(self._tokens), device=self._tokens.device)
         step = Step(self._model, self._tokens, self._positions, self._layouts, self._stores)
         steps = self._end - self._steps
-        self._outputs = self._replay(step, steps) if self._replay else (step() for _ in range(steps))
+        self._outputs = self._repeat(step) if self._repeat else (step() for _ in range(steps))
 
     def _drop_finished(self) -> None:
         if len(self._live) < len(self._positions):
@@ -97,7 +97,7 @@ class Decoder:
         return self._steps + (growth if self._limit is None else max(min(growth, self._limit - self._steps), 1))
 
     def _grow(self) -> None:
-        del self._outputs  # A record holds the old cache.
+        del self._outputs  # A graph holds the old cache.
         self._drop_finished()
         self._end = self._next_end()
         for kind, old in self._layouts.items():
@@ -110,13 +110,13 @@ class Decoder:
 
 @contextmanager
 def decoder_for(
-    model: PreTrainedModel, ids: Tensor, mask: Tensor, limit: int, copying: bool, replay: Replay | None = None
+    model: PreTrainedModel, ids: Tensor, mask: Tensor, limit: int, copying: bool, repeat: Repeat | None = None
 ) -> Iterator[Decoder]:
     """A decoder, and a model prepared for steps of few tokens. The prompts' pass shows which layers can be fused."""
     with observed(model) as findings:
-        decoder = Decoder(model, ids, mask, limit, replay)
+        decoder = Decoder(model, ids, mask, limit, repeat)
     # In a graph, a call costs too little to be worth a second copy of the weights.
-    with fused(findings, copying and not (replay and replay.costly)):
+    with fused(findings, copying and repeat is None):
         yield decoder
 
 
@@ -148,14 +148,14 @@ def decode(
     logits_processor: LogitsProcessorList,
     stopping_criteria: StoppingCriteriaList,
     config: GenerationConfig,
-    replay: Replay | None = None,
+    repeat: Repeat | None = None,
 ) -> Tensor:
     """The prompts followed by their completions, padded as `generate` pads them."""
     width, padding = ids.size(1), config.pad_token_id or 0
     limit, interval = config.max_length - width, look_every(ids.device)
     live, lengths = torch.arange(len(ids), device=ids.device), ids.new_zeros(len(ids))
     going = torch.ones_like(live, dtype=torch.bool)
-    with decoder_for(model, ids, mask, limit - 1, copying_pays(ids, config), replay) as decoder:
+    with decoder_for(model, ids, mask, limit - 1, copying_pays(ids, config), repeat) as decoder:
         while True:
             # Processors and criteria may hold state for each row, so they go on seeing the finished ones.
             logits = decoder.logits.to(ids.device, torch.float32, copy=True)

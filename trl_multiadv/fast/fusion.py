@@ -16,8 +16,9 @@ import torch.nn.functional as F
 from peft.tuners import lora
 from torch import Tensor, nn
 
+from ..replacing import replaced
 from . import onednn
-from .linears import Adapter, Forward, adapter_of, is_taken, replaced
+from .linears import Adapter, Forward, adapter_of, is_taken
 
 SCRATCH_BYTES = 2**31  # Layers beyond this keep their own weights.
 

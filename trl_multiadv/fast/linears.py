@@ -2,30 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from peft.tuners import lora
 from torch import Tensor, nn
 
+from ..replacing import replaced
 from . import onednn
 
 Forward = Callable[[Tensor], Tensor]
-
-
-@contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Shadow a method on one object."""
-    previous = vars(owner).get(name)
-    vars(owner)[name] = value
-    try:
-        yield
-    finally:
-        if previous is None:
-            del vars(owner)[name]
-        else:
-            vars(owner)[name] = previous
 
 
 @contextmanager

@@ -63,8 +63,6 @@ def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     result = torch.ops.mkldnn._linear_pointwise.default(padded, weight, bias, "none", [], "")
     if not spare:
         return result
-    if torch.is_inference_mode_enabled():  # A recorded step cannot resize a tensor.
-        return result[:rows].view(*inputs.shape[:-1], -1)
     # Unlike a slice, this is no view, so autograd lets the caller add to it in place.
     return result.resize_(*inputs.shape[:-1], result.size(-1))
 

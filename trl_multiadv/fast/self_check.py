@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from transformers import GenerationConfig, GenerationMixin, PreTrainedModel
 
 from .decoding import decoder_for
+from .graphs import Repeat
 from .linears import lean_linears
 from .logprobs import Plain, packed_logprobs
 from .prefill import shared_prefill
-from .replay import Replay
 from .support import Unsupported, in_one_line
 
 PADDING, PROMPT_TOKENS, COMPLETION_TOKENS, DECODING_STEPS = 2, 32, 8, 3
@@ -70,10 +70,10 @@ def check_scoring(plain: Plain, model: PreTrainedModel, ids: Tensor, mask: Tenso
 
 
 def check_decoding(
-    model: PreTrainedModel, ids: Tensor, mask: Tensor, mixed: bool, copying: bool, replay: Replay | None
+    model: PreTrainedModel, ids: Tensor, mask: Tensor, mixed: bool, copying: bool, repeat: Repeat | None
 ) -> None:
     ids, mask = _rows(ids, mask)
-    with lean_linears(model), decoder_for(model, ids, mask, DECODING_STEPS, copying, replay) as decoder:
+    with lean_linears(model), decoder_for(model, ids, mask, DECODING_STEPS, copying, repeat) as decoder:
         steps = [decoder.logits]
         for _ in range(DECODING_STEPS):
             # Row n takes its n-th likeliest token, so rows that share a prompt part ways.

@@ -62,7 +62,7 @@ def adapter_obstacle(model: nn.Module) -> str | None:
 
 
 def hook_obstacle(model: nn.Module) -> str | None:
-    """A replayed step calls no hook. Those that we and the libraries add keep nothing from one step to the next."""
+    """A captured step calls no hook. Those that we and the libraries add keep nothing from one step to the next."""
     for name, module in model.named_modules():
         for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values()):
             if str(getattr(hook, "__module__", "")).partition(".")[0] not in _LIBRARIES:

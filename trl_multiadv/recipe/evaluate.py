@@ -12,21 +12,18 @@ from typing import Any
 from datasets import Dataset
 
 from ..analysis.evaluation import summarise
+from ..combinations import F, refuse_clashes
 from ..data.arguments import DataArguments
 from ..data.held_out import unseen
 from ..data.mixture import Mixture
 from ..data.table import Table
+from ..data.task_rows import rows_by_task
 from ..intervals import estimate
 from ..names import suggest
-from ..rewards.base import ranks
-from ..runs.completions import completions_file, write_completions
+from ..runs.completions import Scored, completions_file, write_completions
 from ..runs.files import FORMAT_VERSION, RUN_FILE, Json, read_record
-from ..targets import KL
-from ..trainer.attach.saved_adapter import CONFIG_FILE, base_of, is_adapter
-from ..trainer.options.combinations import F, refuse_clashes
-from ..trainer.sources.held_out import Scored
-from ..trainer.sources.tasks import rows_by_task
-from ..trainer.trainer import MultiAdvTrainer
+from ..targets.bounds import KL, Targets
+from ..trainer.for_recipes import CONFIG_FILE, MultiAdvTrainer, base_of, is_adapter
 from .build.files import beside
 from .build.hardware import is_sharded
 from .build.loading import build_recipe, overlay, read_settings, variables_of
@@ -98,7 +95,7 @@ def evaluate_recipe(
         home = (overrides or {}).get("output_dir") or (settings["output_dir"] if config else folder)
         saved = on_main_process(lambda: _unused_file(Path(str(home)))) if recipe.args.log_completions else None
         rivals = {}
-        if folder and any(ranks(reward.func) for reward in recipe.rewards):
+        if folder and any(reward.ranks for reward in recipe.rewards):
             rivals = _rivals(_for_scoring({**of_start, "output_dir": scratch}, base, run), train, held_out)
             gc.collect()  # A trainer is full of cycles, and holds the model.
         with library_bars(hidden=recipe.args.disable_tqdm):
@@ -110,7 +107,7 @@ def evaluate_recipe(
     own = {
         name: figure["mean"] for name, figure in target_figures(recipe, scores).items() if figure["mean"] is not None
     }
-    recipe.setup.resolve(own if folder is None else (run or {}).get("starts", {}))
+    targets = recipe.setup.targets(own if folder is None else (run or {}).get("starts", {}))
     if task is not None:
         scores |= scores["by_task"][task]  # Without the rewards of other tasks.
     return {
@@ -119,7 +116,7 @@ def evaluate_recipe(
         "held_out": describe_held_out(recipe, held_out),
         "warnings": warnings,
         **({"completions_file": str(saved)} if saved and saved.is_file() else {}),
-        "targets": judge_targets(recipe, scores),
+        "targets": judge_targets(recipe, scores, targets),
         **({"judges": usage} if usage else {}),
         **scores,
     }
@@ -227,10 +224,10 @@ def target_figures(recipe: Recipe, scores: Mapping[str, Any] | None) -> dict[str
     return figures | ({KL: scores[KL]} if KL in scores else {})
 
 
-def judge_targets(recipe: Recipe, scores: Mapping[str, Any] | None) -> dict[str, dict[str, object]]:
+def judge_targets(recipe: Recipe, scores: Mapping[str, Any] | None, targets: Targets) -> dict[str, dict[str, object]]:
     """Each target beside the sampled held-out mean, if there is one."""
     figures = target_figures(recipe, scores)
-    return {name: target.judge(figures.get(name, {})) for name, target in recipe.setup.all_targets.items()}
+    return {name: target.judge(figures.get(name, {})) for name, target in targets.items()}
 
 
 def describe_held_out(recipe: Recipe, held_out: Dataset) -> dict[str, Any]:

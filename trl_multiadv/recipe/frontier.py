@@ -11,8 +11,8 @@ from ..names import suggest
 from ..runs.checkpoints import writing_to
 from ..runs.completions import completions_file
 from ..runs.files import FRONTIER_FILE, RUN_FILE, Json, read_record, write_record
-from ..targets import Target
-from ..trainer.ensure.blend import Candidate, between
+from ..targets.blend import Candidate, between
+from ..targets.bounds import Target
 from .build.defaults import HOLD_OUT
 from .build.loading import build_recipe, fitted, read_settings, variables_of
 from .build.recipe import Recipe, Splits
@@ -115,7 +115,7 @@ def _register(folder: Path, recipe: Recipe, vary: str, bounds: list[float], sett
 
 
 def _train_end(recipe: Recipe, splits: Splits, folder: Path, end: str, quiet: bool) -> Json:
-    results = train(recipe, splits, quiet=quiet, keep=lambda trainer: trainer.judge_of(folder).save(end))
+    results = train(recipe, splits, quiet=quiet, keep=lambda trainer: trainer.validator_of(folder).save(end))
     gc.collect()  # A trainer is full of cycles, and holds the model.
     return results
 
@@ -124,26 +124,24 @@ def _points(recipe: Recipe, splits: Splits, folder: Path, name: str, side: str, 
     held_out, points = splits[1], []
     run = on_main_process(lambda: read_record(folder / ENDS / "tight" / RUN_FILE, "starts")) or {}
     with recipe.open_trainer(splits) as trainer:
-        setup, judge = recipe.setup, trainer.judge_of(folder / ENDS)
-        setup.resolve(run["starts"])
+        stated, validator = recipe.setup.targets(run["starts"]), trainer.validator_of(folder / ENDS)
         if trainer.judges.rankings:  # Until a snapshot is loaded, this is the starting model.
             with trainer.judges.scoring_as("unscored start"):
-                judge.values()
+                validator.values()
                 score_held_out(trainer, recipe, held_out)
-        tight, loose = (Candidate({end: 1.0}, judge.judge({end: 1.0})) for end in ("tight", "loose"))
+        tight, loose = (Candidate({end: 1.0}, validator.validate({end: 1.0})) for end in ("tight", "loose"))
         for bound in bounds:
-            column = setup.names.index(name)
-            setup.targets[column] = Target.parse(setup.targets[column].model_dump() | {side: bound})
-            say(f"Blending for {name} {setup.targets[column]}.")
-            chosen = between(tight, loose, setup.all_targets, judge.judge)
-            judge.load(chosen.mix)
+            targets = stated | {name: Target.parse(stated[name].model_dump() | {side: bound})}
+            say(f"Blending for {name} {targets[name]}.")
+            chosen = between(tight, loose, targets, validator.validate)
+            validator.load(chosen.mix)
             place = folder / f"{side}_{str(bound).removesuffix('.0')}"
             scores = score_held_out(trainer, recipe, held_out, save_to=completions_file(place, "after"))
-            judged, validated = judge_targets(recipe, scores), not chosen.verdict.misses(setup.all_targets)
+            judged, validated = judge_targets(recipe, scores, targets), not chosen.verdict.misses(targets)
             with writing_to(place):
                 trainer.save_model(str(place))
             if is_main_process():
-                _write_run_file(place, run, name, setup.targets[column])
+                _write_run_file(place, run, name, targets[name])
             points.append(
                 {
                     "bound": bound,

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import EnumType
@@ -13,12 +12,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from trl import ModelConfig, TrlParser
 
-from ..credentials import is_secret, without_credentials
 from ..data.loading import DataArguments
 from ..names import suggest
-from ..trainer.config import MultiAdvConfig
-from ..trainer.objectives import OBJECTIVES
-from ..validation import Number, Whole
+from ..trainer.for_recipes import OBJECTIVES, MultiAdvConfig
+from ..validation import Number, Whole, complaint
 from .build.files import parse_yaml
 
 
@@ -74,20 +71,6 @@ _LOSSES = ("grpo", "dr_grpo", "dapo", "bnpo", "cispo", "sapo", "luspo", "vespo")
 # What a recipe can write, in the order tried. Anything typed is also valid text, and lone text makes a list.
 _KINDS = (bool, int, float, dict, Mapping, Literal, str, list)
 _READ_AS = {int: Whole, float: Number | Annotated[float, Field(ge=float("inf"))], list[float]: list[Number]}
-# By the start of pydantic's name for an error.
-_WANTED = {
-    "bool": "true or false",
-    "int": "a whole number",
-    "float": "a number",
-    "finite": "a number",
-    "dict": "a mapping",
-    "string": "text",
-    "list": "a list",
-    "greater_than_equal": "{ge} or more",
-    "greater_than": "above {gt}",
-    "less_than_equal": "{le} or less",
-    "less_than": "below {lt}",
-}
 
 # transformers renamed these. Either spelling sets the one that the installed release reads.
 _RENAMED = [(f"gradient_checkpointing{end}", f"activation_checkpointing{end}") for end in ("", "_kwargs")]
@@ -106,7 +89,7 @@ def check_settings(values: Mapping[str, Any], places: Mapping[str, str] | None =
             settings[key] = _check(key, value)
         except ValueError as error:
             place = f"{places[written]}: " if places and written in places else ""
-            faults.append(f"{place}{written!r} {error}" + ("" if str(error).endswith("?") else "."))
+            faults.append(f"{place}{written!r} {error}" + ("" if str(error).endswith(("?", ".")) else "."))
     if faults:
         raise ValueError("\n".join(faults))
     return settings
@@ -115,7 +98,7 @@ def check_settings(values: Mapping[str, Any], places: Mapping[str, str] | None =
 def parse_flags(flags: Sequence[str]) -> dict[str, Any]:
     """The settings that command-line flags give, and no defaults, so that they can be laid over a recipe."""
     parser = flag_parser()
-    for action in parser._actions:
+    for action in parser._actions:  # noqa: SLF001
         # `check_settings` converts and checks, so that a flag and a key mean the same.
         action.default, action.type, action.choices = argparse.SUPPRESS, None, None
         if action.dest == "resume_from_checkpoint" or _schema().get(action.dest) == bool | None:
@@ -172,7 +155,7 @@ def _check(key: str, value: Any) -> Any:
     if list in kinds and str not in kinds and not isinstance(value, list | tuple | None):
         value = [value]
 
-    types = _narrowed(key, value, members) or [_READ_AS.get(kinds[k], kinds[k]) for k in _KINDS if k in kinds]
+    types = _narrowed(key, members) or [_READ_AS.get(kinds[k], kinds[k]) for k in _KINDS if k in kinds]
     if not types:
         raise ValueError("takes a Python object, so a recipe cannot set it")
     errors = []
@@ -182,22 +165,11 @@ def _check(key: str, value: Any) -> Any:
             return adapter.validate_python(value)
         except ValidationError as error:
             errors.append(error.errors()[0])
-    found, context = errors[-1]["input"] if isinstance(value, list) else value, errors[-1].get("ctx", {})
-    if "expected" in context:
-        choices = re.findall("'([^']*)'", context["expected"])
-        raise ValueError(f"cannot be {found!r}. {suggest(found, choices)}".rstrip(". "))
-    wanted = [next((_WANTED[start] for start in _WANTED if each["type"].startswith(start)), "valid") for each in errors]
-    shown = "empty" if found is None else "not" if is_secret(key, {}) else repr(without_credentials(found))
-    raise ValueError(f"must be {' or '.join(dict.fromkeys(wanted)).format_map(context)}, but is {shown}")
+    raise ValueError(complaint(key, errors, errors[-1]["input"] if isinstance(value, list) else value))
 
 
-def _narrowed(key: str, value: object, members: Sequence[object]) -> list[Any]:
+def _narrowed(key: str, members: Sequence[object]) -> list[Any]:
     """The key's type, where that is a range or a choice of names."""
-    choices = _FIELDS[key].metadata.get("choices")
-    if key == "loss_type":
-        # Releases of TRL differ in their losses and keep no list of them, but each quotes its own in the help text.
-        text = _FIELDS[key].metadata["help"].replace("`", "")
-        choices = [loss for loss in (*_LOSSES, str(value)) if f" '{loss}'" in text] + list(OBJECTIVES)
-    if choices:
+    if choices := (*_LOSSES, *OBJECTIVES) if key == "loss_type" else _FIELDS[key].metadata.get("choices"):
         return [Literal[tuple(choices)]]
     return [_NARROWER[key]] if key in _NARROWER else [member for member in members if isinstance(member, EnumType)]

@@ -21,8 +21,14 @@ from trl.trainer.utils import create_model_from_path
 from ..runs.checkpoints import writing_to
 from ..runs.completions import completions_file, read_completions
 from ..runs.files import BASE_FILE, RESULTS_FILE, RUN_FILE, read_record
-from ..trainer.attach.prefill import template_options
-from ..trainer.attach.saved_adapter import base_of, is_adapter, load_processor, load_whole, make_room_for_tokens
+from ..trainer.for_recipes import (
+    base_of,
+    is_adapter,
+    load_processor,
+    load_whole,
+    make_room_for_tokens,
+    template_options,
+)
 from ..transcripts import transcript
 from .build.files import beside
 from .keys import build_section

@@ -19,7 +19,7 @@ from ..runs.checkpoints import check_steps_left, defect, last_complete_checkpoin
 from ..runs.completions import completions_file
 from ..runs.files import RESULTS_FILE, RUN_FILE, read_record, write_record
 from ..runs.own_options import for_sharing
-from ..trainer.trainer import MultiAdvTrainer
+from ..trainer.for_recipes import MultiAdvTrainer
 from .build.defaults import describe_defaults
 from .build.loading import build_recipe, fitted, read_settings, variables_of
 from .build.recipe import Recipe, Splits
@@ -82,7 +82,7 @@ def train(
         trainer.remove_callback(PrinterCallback)
         trainer.remove_callback(ProgressCallback)
         if not quiet:
-            trainer.add_callback(Progress(recipe.setup))
+            trainer.add_callback(Progress(recipe.setup.names, lambda: trainer.targets))
             say(_describe(recipe, trainer, held_out))
             if chosen := describe_defaults(recipe.defaults):
                 say(f"Chosen for what the recipe leaves open: {chosen}.")
@@ -94,7 +94,7 @@ def train(
         trainer.train(resume_from_checkpoint=start.checkpoint)
 
         described = None if held_out is None else describe_held_out(recipe, held_out)
-        judged = judge_targets(recipe, scores.after)
+        judged = judge_targets(recipe, scores.after, trainer.targets)
         with dispensable("the model card"):  # Before the model is saved, since that may push both to the Hub.
             context = {"held_out": described, "targets": judged, "settings": start.record["settings"]}
             trainer.describe_results(_figures(start.record, scores.after) | context)
@@ -202,8 +202,8 @@ class _Scores(TrainerCallback):
         record = self.start.record
         if self.start.checkpoint is None and (before := self.take("before")):
             record["before"] = {**before, "settings": _scoring_settings(record)}
-        record["targets"] = {name: target.model_dump() for name, target in self.recipe.setup.all_targets.items()}
-        record["starts"] = self.recipe.setup.starts
+        record["targets"] = {name: target.model_dump() for name, target in self.trainer.targets.items()}
+        record["starts"] = self.trainer.starts
         on_main_process(lambda: write_record(Path(self.recipe.args.output_dir) / RUN_FILE, record))
 
     def on_train_end(self, *_: object, **__: object) -> None:

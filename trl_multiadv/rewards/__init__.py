@@ -1,11 +1,11 @@
 """Verifiers and combinators. Each factory returns a reward with TRL's signature, which also works in stock TRL."""
 
+from .checklist import checklist
 from .citations import citations
 from .code import code_bug_free, code_tests
 from .json_field import json_field
 from .json_schema import json_schema
-from .judges.checklist import checklist
-from .judges.judge import judge
+from .judge import judge
 from .length_budget import length_budget
 from .maths import math_accuracy
 from .only_if import only_if

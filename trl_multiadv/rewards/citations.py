@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..validation import Text, checked
-from .base import Reward, column_reward, decoded
+from .base import Reward, column_reward
+from .columns import decoded
 from .text import Turns, after_thinking, text_of
 
 # Unicode's Quotation_Mark property. Languages differ on which one opens, so only its place tells.

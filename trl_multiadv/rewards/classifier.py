@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
-from unittest.mock import patch
 
 from ..credentials import masked
+from ..replacing import replaced
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -56,8 +56,9 @@ def load_tokenizer(name: str, options: Mapping[str, Any]) -> "PreTrainedTokenize
 def _loading(name: str) -> Iterator[None]:
     """While the policy is sharded, transformers would shard every model that loads, and nothing would gather this."""
     from accelerate.utils import patch_environment
+    from transformers.integrations import deepspeed
 
-    unsharded = patch("transformers.integrations.deepspeed._hf_deepspeed_config_weak_ref", None)
+    unsharded = replaced(deepspeed, "_hf_deepspeed_config_weak_ref", None)
     try:
         with unsharded, patch_environment(FSDP_CPU_RAM_EFFICIENT_LOADING="false"):
             yield

@@ -1,4 +1,4 @@
-"""Tell a reward function's name and parameters, and whether it is async or scores each turn."""
+"""Tell a function's name and parameters, and whether it is async."""
 
 import inspect
 from collections.abc import Callable
@@ -7,20 +7,21 @@ from typing import Any
 
 RewardFunc = Callable[..., Any]
 
+# What TRL passes to every reward, besides the dataset's columns.
+TRL_ARGUMENTS = frozenset(
+    {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric", "environments"}
+)
+
 
 def name_of(func: RewardFunc) -> str:
     """The name under which TRL logs a reward."""
-    func = _without_partial(func)
+    func = without_partial(func)
     return getattr(func, "__name__", type(func).__name__)
 
 
 def is_async(func: RewardFunc) -> bool:
-    func = _without_partial(func)
+    func = without_partial(func)
     return inspect.iscoroutinefunction(func) or inspect.iscoroutinefunction(type(func).__call__)
-
-
-def is_per_turn(func: RewardFunc) -> bool:
-    return getattr(_without_partial(func), "per_turn", False) is True
 
 
 def keywords(func: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -32,7 +33,7 @@ def required(func: Callable[..., Any]) -> list[str]:
     return [name for name, parameter in keywords(func).items() if parameter.default is parameter.empty]
 
 
-def _without_partial(func: RewardFunc) -> RewardFunc:
+def without_partial(func: RewardFunc) -> RewardFunc:
     while isinstance(func, partial):
         func = func.func
     return func

@@ -9,8 +9,10 @@ from typing import Any
 from pydantic import SkipValidation
 
 from ..validation import Text, checked
-from .base import Reward, Scores, column_reward, decoded, make_reward
+from .base import Reward, column_reward, make_reward
+from .columns import decoded
 from .text import Turns, after_thinking, fenced_blocks, text_of
+from .values import Scores
 from .worker import Unfinished, Worker
 
 _WORKER = Worker(f"{__package__}.json_validation")

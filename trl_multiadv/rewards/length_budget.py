@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from ..validation import Count, Flag, Natural, checked
-from .base import Reward, Scores, make_reward
+from .base import Reward, make_reward
+from .values import Scores
 
 
 @checked

@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import InstanceOf
 
 from ..validation import Text, checked
-from .base import Reward, Scores, make_reward
+from .base import Reward, make_reward
 from .text import Turns, spellings_of
+from .values import Scores
 from .worker import Unfinished, Worker
 
 # A pattern may backtrack for years, and only a signal to its process can stop `re`.

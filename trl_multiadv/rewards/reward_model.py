@@ -10,9 +10,10 @@ from pydantic import SkipValidation
 
 from ..names import suggest
 from ..validation import Count, Flag, Text, checked
-from .base import Reward, Scores, make_reward
+from .base import Reward, make_reward
 from .classifier import load_model, load_tokenizer, outline
 from .text import Turns, after_thinking, content_of, messages_of, text_of, whole_characters
+from .values import Scores
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -55,7 +56,7 @@ def reward_model(
         raise ValueError(f"max_length must be from {fewest} to {positions}, the model's context, not {max_length}.")
     limit = max_length or min(positions, tokenizer.model_max_length)
     output = _output(label, [str(config.id2label[index]) for index in range(config.num_labels)])
-    return make_reward(name, _Scorer(name, model, options, tokenizer, output, with_prompt, limit, batch_size, device))
+    return make_reward(name, _Model(name, model, options, tokenizer, output, with_prompt, limit, batch_size, device))
 
 
 def _output(label: object, labels: list[str]) -> int | None:
@@ -71,7 +72,7 @@ def _output(label: object, labels: list[str]) -> int | None:
 
 
 @dataclass(repr=False, eq=False)
-class _Scorer:
+class _Model:
     name: str
     source: str
     options: dict[str, Any]

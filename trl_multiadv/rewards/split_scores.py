@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
 
 from ..names import suggest
 from ..validation import Text, checked
-from .base import Reward, Scores, derived_reward, make_reward
-from .inspection import RewardFunc, is_async, name_of
+from .base import Reward, as_function, spec_of
+from .inspection import RewardFunc
+from .spec import RewardSpec
+from .values import Scores
 
 _PATIENCE = 20  # Steps. A score may apply to few rows, so one batch without it proves nothing.
 _REMEDY = "Return a dict of scores, or None, for each completion; or one dict with a list for each score."
@@ -28,31 +31,24 @@ def split_scores(grade: RewardFunc, names: list[Text]) -> tuple[Reward, ...]:
         raise ValueError(f"split_scores takes a function, not a {type(grade).__name__}.")
     if not names or max(Counter(names).values()) > 1:
         raise ValueError(f"names must list each score once, as in ['helpful', 'safe'], not {names!r}.")
-    return tuple(map(Grader(grade).reward, names))
+    return tuple(map(as_function, map(Grader(spec_of(grade)).score, names)))
 
 
 class Grader:
-    """`grades` gives a mapping, or None, for each completion. Each reward reads one key of them."""
+    """A function with several scores. It remembers which it has seen, so that a misspelt one is an error."""
 
-    def __init__(self, grade: RewardFunc) -> None:
-        self._label, self._is_async = name_of(grade), is_async(grade)
-        self.grades = derived_reward(self._label, [grade], partial(_by_completion, self._label))
+    def __init__(self, grade: RewardSpec) -> None:
+        self._grade, self._label = grade, grade.name
         self.names: list[str] = []
         self._seen: set[object] = set()
         self._saw_the_start = False
 
-    def reward(self, name: str) -> Reward:
+    def score(self, name: str) -> RewardSpec:
         self.names.append(name)
-        score = partial(self._score_async if self._is_async else self._score, name)
-        return make_reward(name, score, self.grades.columns, reads_text=False)
+        return replace(self._grade, name=name, pick=partial(self._pick, name))
 
-    def _score(self, name: str, /, **batch: Any) -> Scores:
-        return self._column(name, self.grades(**batch), batch.get("trainer_state"))
-
-    async def _score_async(self, name: str, /, **batch: Any) -> Scores:
-        return self._column(name, await self.grades(**batch), batch.get("trainer_state"))
-
-    def _column(self, name: str, grades: Grades, state: Any) -> Scores:
+    def _pick(self, name: str, result: object, batch: Mapping[str, Any]) -> Scores:
+        grades, state = _by_completion(self._label, len(batch["completions"]), result), batch.get("trainer_state")
         present = [grade for grade in grades if grade]
         self._seen.update(*present)
         self._saw_the_start |= state is not None and state.global_step == 0

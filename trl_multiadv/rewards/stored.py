@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from ..validation import Text, checked
-from .base import Reward, Scores, make_reward
+from .base import Reward, make_reward
+from .values import Scores
 
 # With recorded rollouts, rewards get under this name a function for each completion, from a column to its score.
 STORED_SCORES = "stored_scores"
@@ -14,9 +15,7 @@ STORED_SCORES = "stored_scores"
 @checked
 def stored(column: Text) -> Reward:
     """The scores in `column` of `recorded_rollouts`, and `None` for any new completion, such as a held-out one."""
-    reward = make_reward(column, partial(_look_up, column), reads_text=False)
-    reward.stored = (column,)
-    return reward
+    return make_reward(column, partial(_look_up, column), stored=column)
 
 
 def _look_up(column: str, /, completions: Sized, **batch: Any) -> Scores:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from .base import Reward, Scores, make_reward
+from .base import Reward, make_reward
+from .values import Scores
 
 
 def token_count() -> Reward:
     """The number of tokens, counted as `length_budget` counts them. It is for a target, or a negative weight."""
-    return make_reward("token_count", _count, reads_text=False)
+    return make_reward("token_count", _count)
 
 
 def _count(completion_ids: Sequence[Sequence[int]] | None = None, **_: object) -> Scores:

@@ -2,33 +2,17 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trl import GRPOConfig
 
 from ..estimators.registry import ALL_ESTIMATORS, DEFAULT_ESTIMATOR
-from ..weights.kl_budget import FIRST_BETA
+from ..targets.kl_budget import FIRST_BETA
 from .attach.groups_of_one import allowing_one
-from .attach.safe_config import SafeConfig
+from .attach.safe_config import BaseConfig
 
 RECORDED_BETA = 0.1
 _MAPPINGS = ("estimator_kwargs", "reward_targets", "reward_schedules", "reward_noise", "task_shares")
-
-if TYPE_CHECKING:
-
-    class BaseConfig(SafeConfig):
-        """GRPOConfig with the types that its fields have once it is built."""
-
-        output_dir: str
-        disable_tqdm: bool
-        report_to: list[str]
-        model_init_kwargs: dict[str, Any]
-        num_generations: int
-        generation_batch_size: int
-        steps_per_generation: int
-
-else:
-    BaseConfig = SafeConfig
 
 
 @dataclass(repr=False)
@@ -52,7 +36,7 @@ class MultiAdvConfig(BaseConfig):
         metadata={"help": "Compute each prompt once per group. False gives TRL's own code path and sampling order."},
     )
     use_cuda_graphs: bool = field(
-        default=False, metadata={"help": "Replay each decoding step as a CUDA graph. Not yet measured on a GPU."}
+        default=False, metadata={"help": "Run each decoding step as a CUDA graph. Not yet measured on a GPU."}
     )
     micro_batch_tokens: int | None = field(
         default=None,

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from ..runs.ensured import HOW_TO_ENSURE
-from ..targets import KL
-from ..weights.kl_budget import KlBudget
-from ..weights.schedules import WeightSchedules
-from ..weights.target_warnings import TargetWarnings
-from ..weights.targets import TargetWeights
+from ..combinations import F, refuse_clashes
+from ..schedules import WeightSchedules
+from ..targets.bounds import KL
+from ..targets.controller import Aim, TargetWeights
+from ..targets.kl_budget import KlBudget
+from ..targets.summary import HOW_TO_ENSURE
+from ..targets.warnings import TargetWarnings
 from .attach.adapter import TRL
 from .credit.completions import EstimatorCredit
 from .credit.tokens import CriticCredit
@@ -18,30 +19,30 @@ from .guards.movement import Movement
 from .objectives import OBJECTIVES
 from .objectives.policy_gradient import PolicyGradient
 from .objectives.regression import Regression
-from .options.combinations import F, refuse_clashes
+from .objectives.token_budget import TokenBudget
 from .options.model import check_trainable, tied_embeddings_warning
-from .options.setup import Setup
-from .record.record import Record
+from .record.recorder import Recorder
 from .rollout import Batch, Inputs, as_compared, trim_advantages
+from .setup import Setup
 from .sources.dynamic_sampling import DynamicSampling
 from .sources.evaluation import Evaluation
 from .sources.generation import Generation
 from .sources.recorded.source import RecordedRollouts
 from .speed.fast_path import FastPath
-from .speed.token_budget import TokenBudget
 from .stages import Credit, Objective, RolloutSource, Stateful, WeightPolicy
 
 
 class Pipeline:
     def __init__(self, trl: TRL, setup: Setup, fast: FastPath) -> None:
         self._trl, self._setup = trl, setup
-        self.record = Record(trl, setup)
-        self.generation = Generation(trl, setup.per_turn, setup.options.task_column, self.record.warn)
+        self.record = Recorder(trl, setup)
+        self.generation = Generation(trl, setup, self.record.warn)
         self.evaluation = Evaluation(trl, self.generation)
         sampling = DynamicSampling(trl, setup, self.generation, self.record.warn)
         schedules = WeightSchedules(setup.schedules, setup.names)
-        self.targets = TargetWeights(setup.targets, setup.names, setup.estimator)
-        self._target_warnings = TargetWarnings(setup.targets, setup.names)
+        self.controller = TargetWeights(setup.needs, setup.names, setup.estimator)
+        self._target_warnings = TargetWarnings(setup.needs, setup.names)
+        self.targets, self.aim = setup.targets(), Aim()
 
         self.source: RolloutSource = sampling if setup.options.dynamic_sampling else self.generation
         self.schedules: WeightPolicy = schedules
@@ -57,7 +58,7 @@ class Pipeline:
         self.stateful: dict[str, Stateful] = {
             "schedules": schedules,
             "dynamic_sampling": sampling.more,
-            "targets": self.targets,
+            "targets": self.controller,
             "target_warnings": self._target_warnings,
             "advice": self.record.advisor,
             "warnings": self.record.warnings,
@@ -95,11 +96,11 @@ class Pipeline:
         if training:
             self._observe([as_compared(each.grouped_rewards) for each in sampled])
         # Targets answer to this very batch. One batch of delay is enough to make them overshoot.
-        weights = self.targets.weights(scheduled, trl.state.global_step)
+        weights = self.controller.weights(scheduled)
         credit = self.credit.assign(rollout, weights)
         rollout.batch["advantages"] = credit.advantages
         self.objective.prepare(rollout, weights)
-        self.record.add(rollout, sampled, weights, credit)
+        self.record.add(rollout, sampled, weights, credit, self.targets)
         if training:
             self.movement.observe(rollout.batch, bool(credit.explanation.advantages.any()))
             self._new_batch = rollout.batch
@@ -110,7 +111,7 @@ class Pipeline:
         if budget is None or not trl.training:
             return self.objective.loss(model, batch)
         if trl.micro_steps % trl.args.gradient_accumulation_steps == 0:
-            budget.update(self.targets.aim.further.get(KL, 0.0))
+            budget.update(self.aim.further.get(KL, 0.0))
         trl.beta = budget.beta
         earlier = len(logs.since("kl"))
         loss = self.objective.loss(model, batch)
@@ -120,23 +121,23 @@ class Pipeline:
         return loss
 
     def prices(self) -> dict[str, float]:
-        return self.targets.prices(self._scheduled()) | ({KL: self.kl_budget.beta} if self.kl_budget else {})
+        return self.controller.prices(self._scheduled()) | ({KL: self.kl_budget.beta} if self.kl_budget else {})
 
     def _scheduled(self) -> Tensor:
         return self.schedules.weights(self._setup.base_weights(self._trl.reward_weights), self._trl.state.global_step)
 
     def _observe(self, rounds: list[Tensor]) -> None:
         self.schedules.observe(rounds)
-        self.targets.observe(rounds)
-        for warning in self._target_warnings.observe(rounds, self.targets.multipliers):
+        self.controller.observe(rounds, self.targets, self.aim)
+        for warning in self._target_warnings.observe(rounds, self.targets, self.controller.multipliers):
             self.record.warn(warning)
 
     def finish(self) -> None:
-        if self._trl.args.load_best_model_at_end and self._setup.all_targets and self._trl.state.best_metric is None:
+        if self._trl.args.load_best_model_at_end and self.targets and self._trl.state.best_metric is None:
             self.record.warn(f"No checkpoint met the targets in evaluation, so the last one is kept. {HOW_TO_ENSURE}")
         if self._setup.options.ensure_targets:  # The validation prompts have had the last word.
             return
-        for warning in self._target_warnings.finish(self.targets.multipliers):
+        for warning in self._target_warnings.finish(self.targets, self.controller.multipliers):
             self.record.warn(f"{warning} {HOW_TO_ENSURE}")
 
     def micro_batch(self, take: Callable[[], Batch]) -> Batch:

@@ -14,9 +14,11 @@ from trl import GRPOConfig, GRPOTrainer
 from typing_extensions import override
 
 from ..estimators.registry import EstimatorChoice
-from ..fast.linears import replaced
 from ..fast.logprobs import LogProbs
+from ..replacing import replaced
 from ..runs.checkpoints import SNAPSHOTS
+from ..runs.completions import Scored
+from ..targets.bounds import Targets
 from .attach.adapter import TRL, Tokenized, check_overrides
 from .attach.adapter_files import save_beside_adapter
 from .attach.environments import own_weights_aside, weigh_own_rewards
@@ -30,22 +32,21 @@ from .attach.saved_adapter import check_loaded, is_adapter, with_adapter_loaded
 from .attach.vllm_engine import common_draws, expire_weights, restore_seed
 from .ensure.best_checkpoint import meets_targets, rank_by_fixed_weights
 from .ensure.callback import Ensure
-from .ensure.judge import Judge
-from .ensure.validation import keep_apart
+from .ensure.validator import Validator
 from .guards.finite import Finite
 from .guards.stopping import Stopping
-from .options.checks import check_before_loading, own_options
+from .options.checks import check_before_loading, own_options, read_rewards
 from .options.recorded import check_recorded, check_reference
-from .options.setup import Setup
+from .options.validation_rows import keep_apart
 from .pipeline import Pipeline
 from .record.model_card import ModelCard, plain
 from .resume.changes import current_settings_kept
 from .resume.resume import Resume
-from .sources.held_out import HeldOut, KeepRivals, Scored
+from .sources.held_out import HeldOut, KeepRivals
 from .sources.judges import Judges
 from .sources.recorded.source import RecordedRollouts
-from .sources.reward_guard import unique_names
 from .sources.rows import NumberedRows
+from .sources.scoring import Scoring
 from .sources.shares import with_shares
 from .speed.fast_path import FastPath
 
@@ -77,7 +78,7 @@ class MultiAdvTrainer(GRPOTrainer):
         functions = [] if reward_funcs is None else list(listed)
         environment, count = kwargs.get("environment_factory"), len(functions)
         setup_for = check_before_loading(functions, args, train_dataset, estimator, kwargs)
-        train_dataset = check_recorded(functions, args, train_dataset)
+        train_dataset = check_recorded(read_rewards(functions), args, train_dataset)
         check_reference(model, args, more, kwargs)
         evaluated = more[0] if more else kwargs.pop("eval_dataset", None)
         train_dataset, evaluated = keep_apart(train_dataset, evaluated, own_options(args), environment is not None)
@@ -95,8 +96,8 @@ class MultiAdvTrainer(GRPOTrainer):
         restore_qlora_adapters(trl, given)
         restore_seed(trl)
         weigh_own_rewards(trl, environment, count)
-        trl.reward_names = unique_names(trl.reward_names)
-        setup = self._setup = setup_for(tuple(trl.reward_names))
+        setup = self._setup = setup_for(read_rewards(trl.reward_funcs, trl.reward_names))
+        trl.reward_names = [spec.name for spec in setup.rewards]
         self._fast = FastPath(trl)
         self._pipeline = Pipeline(trl, setup, self._fast)
         if estimator is None and not hasattr(trl.args, "estimator"):
@@ -121,12 +122,21 @@ class MultiAdvTrainer(GRPOTrainer):
     # What recipes need
 
     @property
-    def checked_setup(self) -> Setup:
-        return self._setup
+    def targets(self) -> Targets:
+        """In numbers, once `train` has measured the starting model."""
+        return self._pipeline.targets
 
-    def judge_of(self, folder: Path) -> Judge:
-        """Saves, blends and judges snapshots of this trainer's model in `folder`."""
-        return Judge(self._trl, self._setup, self._held_out, folder)
+    @property
+    def starts(self) -> Mapping[str, float]:
+        return self._ensure.starts
+
+    @property
+    def scoring(self) -> Scoring:
+        return self._pipeline.generation.scoring
+
+    def validator_of(self, folder: Path) -> Validator:
+        """Saves, blends and validates snapshots of this trainer's model in `folder`."""
+        return Validator(self._trl, self._setup, self._held_out, folder)
 
     def score_held_out(self, dataset: Dataset, *, num_generations: int, greedy: bool = False, seed: int = 0) -> Scored:
         """Sample as training does, and score. Every rank must call this, and gets the same result."""
@@ -202,8 +212,7 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> Tensor:
-        calculate = super()._calculate_rewards
-        return self._pipeline.generation.score(calculate, inputs, prompts, completions, completion_ids_list)
+        return self._pipeline.generation.score(inputs, prompts, completions, completion_ids_list)
 
     # The loss
 
@@ -239,7 +248,7 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
-        with self._pipeline.record.logging():
+        with self._pipeline.record.logging(self.targets):
             logs |= self._ensure.logged() if "learning_rate" in logs else {}
             super().log(logs, *args, **kwargs)
 
@@ -247,7 +256,7 @@ class MultiAdvTrainer(GRPOTrainer):
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         name = args[0] if args else kwargs.pop("model_name", None)
         super().create_model_card(name and plain(name), *args[1:], **kwargs)
-        self._card.extend(self.ensured)
+        self._card.extend(self.targets, self.ensured)
 
     @override
     def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
@@ -266,7 +275,7 @@ class MultiAdvTrainer(GRPOTrainer):
         self._pipeline.check_start()
         expire_weights(self._trl)
         if checkpoint := self._resume.start(resume_from_checkpoint):
-            self._ensure.judge.adopt(Path(checkpoint).parent / SNAPSHOTS)
+            self._ensure.validator.adopt(Path(checkpoint).parent / SNAPSHOTS)
         with self._stopping.watching():
             with self._finite.watching():
                 output = super().train(checkpoint, *args, **kwargs)
@@ -315,7 +324,7 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @override
     def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
-        return meets_targets(metrics, self._setup) and super()._determine_best_metric(metrics, trial)
+        return meets_targets(metrics, self.targets) and super()._determine_best_metric(metrics, trial)
 
     @override
     def _save(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:

@@ -6,7 +6,8 @@ import pytest
 from docs.examples.lock.prepare import make_tokenizer, prepare
 from trl_multiadv.recipe import compare_recipe, evaluate_recipe, run_recipe
 from trl_multiadv.recipe.build.loading import build_recipe, read_settings
-from trl_multiadv.rewards.from_recipe import build_rewards
+from trl_multiadv.recipe.build.rewards import build_rewards
+from trl_multiadv.rewards.base import as_function
 from trl_multiadv.runs.reward_log import read_groups
 
 pytestmark = [
@@ -108,7 +109,7 @@ def test_an_environments_reward_takes_a_target_and_gates_another(small):
 
 def test_a_function_with_a_parameter_named_per_still_gets_it(folder):
     (reward,) = build_rewards([{"use": "own.py:rate", "per": 4}], folder)
-    assert reward.func(completions=["a"]) == [0.25]
+    assert as_function(reward)(completions=["a"]) == [0.25]
 
 
 @pytest.mark.parametrize(

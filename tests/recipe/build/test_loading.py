@@ -18,7 +18,8 @@ def test_a_reward_entry_fills_the_config(tmp_path):
         {"use": "own.py:digits", "weight": 0.5, "schedule": schedule},
     ]
     settings, base = read_settings(write_recipe(tmp_path, "m", rewards=rewards, estimator_kwargs={"eps": 1e-4}))
-    assert loading._reward_settings(settings, loading.build_rewards(rewards, base)) == {
+    assert loading.as_settings(loading.build_rewards(rewards, base), settings["estimator_kwargs"]) == {
+        "reward_targets": None,
         "reward_weights": [1.0, 0.5],
         "estimator_kwargs": {"eps": 1e-4, "scale": ["none", None]},
         "reward_schedules": {"digits": schedule},
@@ -41,7 +42,7 @@ def test_a_gpu_launcher_config_does_not_turn_on_bfloat16_on_a_cpu(tmp_path, monk
 
 
 class Arguments(dict):
-    checked_setup = None
+    pass
 
 
 def test_qlora_keys_reach_the_trainer(tmp_path, monkeypatch):

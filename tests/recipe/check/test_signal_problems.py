@@ -26,7 +26,7 @@ def test_rewards_that_cannot_vary_or_meet_their_target(write):
         ({"use": "own.py:always"}, "It cannot vary: it gives 0.1 to"),
         ({"use": "regex_format", "pattern": "^$^x"}, "It cannot vary: it gives 0 to"),
         ({"use": "own.py:never"}, "None to every completion"),
-        ({"use": "own.py:broken"}, "raised ZeroDivisionError in the model's completions"),
+        ({"use": "own.py:broken"}, "raised ZeroDivisionError in an evaluation batch"),
         ({"use": "token_count", "at_most": 24}, "can never be missed"),
         ({"use": "token_count", "at_least": 25}, "cannot be met"),
         ({"use": "regex_format", "pattern": "b", "at_least": 95}, "Write 95% as 0.95"),
@@ -74,3 +74,9 @@ def test_a_weak_model_is_not_blamed_on_a_working_reward(write, script):
 def test_a_drowned_reward_gets_a_note(write):
     report = check_recipe(write(["exact", "wide"], OWN, estimator="reward_sum"))
     assert report["rewards"]["wide"]["share"] > 0.99 and "drowns the others" in report["notes"][0]["message"]
+
+
+def test_check_keeps_a_rewards_gate(write):
+    rewards = [{"use": "own.py:always", "only_if": "exact"}, {"use": "own.py:exact"}]
+    found = check_recipe(write(rewards, OWN, max_completion_length=24))["rewards"]
+    assert found["always"]["mean"] == pytest.approx(0.1 * found["exact"]["mean"])

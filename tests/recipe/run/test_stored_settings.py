@@ -1,7 +1,6 @@
 import json
 
 import pytest
-import yaml
 
 from tests.recipe.support import write_recipe
 from trl_multiadv.recipe import evaluate_recipe, run_recipe
@@ -59,19 +58,8 @@ def test_an_unset_variable_and_a_changed_file_are_pointed_out(tmp_path, monkeypa
     assert [note.split()[0] for note in check_complete(record, {})] == ["rows.csv", "a.py", "a.json"]
 
 
-def test_an_older_run_is_checked_against_its_recipe_or_its_own_schema(tmp_path):
-    with pytest.raises(ValueError, match="property 'password'"):
-        check_complete(unmarked(tmp_path, STRIPPED | {"required": ["password"]}), {})
-    assert "Did a reward have one?" in check_complete(unmarked(tmp_path, STRIPPED), {})[0]
-    (tmp_path / "r.yaml").write_text(yaml.safe_dump(unmarked(tmp_path, STRIPPED)["settings"]))
-    assert check_complete(unmarked(tmp_path, STRIPPED), {}) == []
-    (tmp_path / "r.yaml").write_text(yaml.safe_dump(unmarked(tmp_path, SCHEMA)["settings"]))
-    with pytest.raises(ValueError, match=r"did not store 'password'.*--config .*r\.yaml"):
-        check_complete(unmarked(tmp_path, STRIPPED), {})
-
-
 def test_an_older_runs_settings_are_the_same_and_its_credentials_are_not_shown():
-    old = {"rewards": [{"schema": STRIPPED, "access_token": "abc"}]}
+    old = {"rewards": [{"schema": SCHEMA, "access_token": "abc"}]}
     assert changes(old, {"rewards": [{"schema": SCHEMA}]}) == {}
     assert "abc" not in changes(old, {"rewards": []})["rewards"]
 

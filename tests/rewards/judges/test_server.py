@@ -9,8 +9,8 @@ from base64 import b64encode
 import pytest
 
 from trl_multiadv import rewards
+from trl_multiadv.recipe.build.rewards import build_rewards
 from trl_multiadv.rewards import checklist
-from trl_multiadv.rewards.from_recipe import build_rewards
 
 KEY = "sk-Zq81xLm4Vt7/Rb2+Nw9Kc5"
 
@@ -145,7 +145,7 @@ def test_a_key_with_a_line_break_is_refused_unseen(server, monkeypatch):
 
 def test_the_key_is_hidden_in_a_functions_error_too(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    with pytest.warns(UserWarning, match=r"KeyError: \*\*\*"):
+    with pytest.warns(UserWarning, match=r"KeyError: '\*\*\*"):
         assert checklist(lambda *question: {}[KEY], requirements=["a"], retries=0)(completions=["a"]) == [None]
 
 

@@ -53,7 +53,7 @@ def test_completions_are_compared_across_the_batch(run):
         batch["advantages"], compute_advantages(rewards[:, None], ONE["estimator"], weights)[:, 0]
     )
     # The target's weight is in the other reward's units, which are its spread over the batch.
-    multiplier = run._pipeline.targets.multipliers["wide"].recent[0]
+    multiplier = run._pipeline.controller.multipliers["wide"].recent[0]
     assert weights[1] == pytest.approx(multiplier * float(rewards[:, 0].std() / rewards[:, 1].std()), rel=1e-4)
 
 

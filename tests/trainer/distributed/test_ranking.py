@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from tests import judges
 from tests.trainer.distributed.launching import finish, start
 from tests.trainer.helpers import make_config
 from trl_multiadv import MultiAdvTrainer, rewards
-from trl_multiadv.rewards.by_task import for_tasks
+from trl_multiadv.rewards.base import as_function
 from trl_multiadv.runs import reward_log
 
 
@@ -34,8 +35,10 @@ if __name__ == "__main__":
     rows = Dataset.from_dict({"prompt": ["q0", "q1", "q2"], "task": ["a", "b", "b"]})
     # Three groups of 4 on two ranks of 6: the middle one is split, and at times a rank has no row of the task.
     options = {"per_device_train_batch_size": 6, "per_device_eval_batch_size": 6, "max_completion_length": 6}
-    ranking = for_tasks(rewards.judge(judges.letters, mode="rank"), "task", frozenset("a"))
-    args = make_config(folder / "ours", log_reward_text=True, max_steps=4, learning_rate=0.05, **options)
+    ranking = as_function(replace(rewards.judge(judges.letters, mode="rank").spec, tasks=frozenset("a")))
+    args = make_config(
+        folder / "ours", log_reward_text=True, task_column="task", max_steps=4, learning_rate=0.05, **options
+    )
     trainer = MultiAdvTrainer(model, [ranking, rewards.token_count()], args, rows, rows)
     trainer.train()
     seen["ours"], seen["wins"] = judges.CASES.copy(), trainer.evaluate()["eval_rewards/judge/mean"]

@@ -1,10 +1,11 @@
+import json
+
 import pandas as pd
 import pytest
 import torch
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM
-from trl.trainer import utils
 
 from builders.tokenizer import CHAT_TEMPLATE, tiny_tokenizer
 from tests import dumps
@@ -179,12 +180,12 @@ def test_the_table_is_saved_when_text_meets_messages(make, tmp_path):
     trainer = make(dump, extra={"eval_dataset": held_out}, **options)
     trainer.train()
     saved = tmp_path / "run" / "completions" / "completions_00001.parquet"
-    assert sorted(pd.read_parquet(saved)["prompt"]) == ["[Q] two [A]"] * 2 + ["one"] * 2
+    prompts = list(map(json.loads, sorted(pd.read_parquet(saved)["prompt"])))
+    assert prompts == ["[Q] two [A]"] * 2 + [chat("one")] * 2
     trainer.evaluate()
     assert len(pd.read_parquet(saved)) == 2
 
 
-@pytest.mark.skipif(not hasattr(utils, "redact_secrets"), reason="this TRL logs text as it is")
 def test_a_credential_in_the_dump_is_not_logged(make, tmp_path, monkeypatch):
     monkeypatch.setenv("SEARCH_API_KEY", secret := "open-sesame")
     dump = dumps.verl(tmp_path / "dump", [(f"q {secret}", [(f"a {secret}", 1.0, 0.0), ("b", 0.0, 1.0)])])

@@ -19,7 +19,7 @@ REPEATS = 6
 NOTABLE = 0.05  # An output that is a smaller share of all says nothing of a collapse.
 
 
-class Completion(NamedTuple):
+class ShownCompletion(NamedTuple):
     text: str
     times: int
     rewards: dict[str, float | None]
@@ -95,13 +95,13 @@ def choose_prompts(prompts: Sequence[Prompt], weights: dict[str, float]) -> list
     ]
 
 
-def distinct(group: Json, first: int | None = None) -> list[Completion]:
+def distinct(group: Json, first: int | None = None) -> list[ShownCompletion]:
     """A group's completions, equal ones counted together and the commonest first, unless row `first` is asked for."""
     rows: dict[tuple[object, ...], list[int]] = defaultdict(list)
     for row, completion in enumerate(group["completions"]):
         rows[transcript(completion), *(values[row] for values in group["rewards"].values())].append(row)
     return [
-        Completion(
+        ShownCompletion(
             transcript(group["completions"][row]),
             1 + len(others),
             {name: values[row] for name, values in group["rewards"].items()},

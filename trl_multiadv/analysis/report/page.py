@@ -10,9 +10,9 @@ from markupsafe import Markup
 from ... import __version__
 from ...credentials import masked
 from ...printable import printable
-from ...runs.ensured import HOW_TO_ENSURE, describe
 from ...runs.files import REPORT_FILE
 from ...runs.run import Run, read_run
+from ...targets.summary import HOW_TO_ENSURE, describe
 from ...transcripts import transcript
 from ..evaluation import sharpening
 from . import charts, drawing, examples

@@ -20,7 +20,7 @@ from .scores import Scores
 Turn = dict[str, object]
 
 
-class Sample(NamedTuple):
+class StoredCompletion(NamedTuple):
     prompt: Prompt
     turn: Turn  # The completion, as the assistant's message.
     truncated: bool | None  # None where the layout does not say.
@@ -63,11 +63,13 @@ class Dump:
     def prompt(self, group: int) -> Prompt:
         return next(self.samples(group)).prompt
 
-    def samples(self, group: int) -> Iterator[Sample]:
+    def samples(self, group: int) -> Iterator[StoredCompletion]:
         for part in self._grouping.parts[self._first_part[group] :][: self._grouping.part_counts[group]]:
             self._texts.seek(self._offsets[part])
             prompt, turns, truncated, columns = pickle.load(self._texts)
-            yield from (Sample(prompt, turn, cut, columns) for turn, cut in zip(turns, truncated, strict=True))
+            yield from (
+                StoredCompletion(prompt, turn, cut, columns) for turn, cut in zip(turns, truncated, strict=True)
+            )
 
     def _keep(self, part: Part) -> Part:
         truncated = part.truncated or [None] * part.size

@@ -10,10 +10,10 @@ from typing import Any
 from transformers.utils.chat_template_utils import DocstringParsingException, TypeHintParsingException, get_json_schema
 from trl.chat_template_utils import add_response_schema, supports_tool_calling
 
+from ...combinations import F, refuse_clashes
 from ...names import import_callable
 from ...rewards.inspection import name_of
-from ...trainer.attach.environments import AlreadyScored
-from ...trainer.options.combinations import F, refuse_clashes
+from ...trainer.for_recipes import AlreadyScored
 from ...validation import errors_about
 
 

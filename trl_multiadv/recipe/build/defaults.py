@@ -7,7 +7,7 @@ from typing import Any
 from trl import GRPOConfig
 
 from ...runs.files import Json
-from ...trainer.ensure.validation import default_size
+from ...trainer.for_recipes import default_size
 
 LORA_RATE = 1e-5  # Ten times TRL's rate for all weights, as in its guide "LoRA Without Regret".
 FEWEST_PROMPTS = 8

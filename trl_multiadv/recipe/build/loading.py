@@ -9,27 +9,22 @@ from typing import Any
 
 from trl import ModelConfig
 
+from ...combinations import F, refuse_clashes
 from ...credentials import remember_secrets
 from ...data.arguments import as_mapping
 from ...data.loading import DataArguments
 from ...data.mixture import Mixture
 from ...names import fresh_imports
 from ...rewards.environment import has_own_reward
-from ...rewards.from_recipe import RecipeReward, build_rewards
 from ...runs.files import Json
-from ...trainer.attach import prefill
-from ...trainer.attach.saved_adapter import base_of, is_adapter
-from ...trainer.config import MultiAdvConfig
-from ...trainer.ensure.validation import keep_apart
-from ...trainer.objectives import OBJECTIVES
-from ...trainer.options.checks import check_setup
-from ...trainer.options.combinations import F, refuse_clashes
+from ...trainer.for_recipes import OBJECTIVES, PREFILL_KEY, MultiAdvConfig, base_of, check_setup, is_adapter, keep_apart
 from ..keys import RecipeArguments, build_section, check_settings
 from .agent import build_agent
 from .defaults import choose_defaults
 from .files import beside, find_recipe, read_recipe
 from .hardware import hardware_defaults
 from .recipe import Recipe, Splits
+from .rewards import as_settings, build_rewards
 
 _REQUIRED = {
     "model_name_or_path": "a hub id or a model's folder",
@@ -103,7 +98,7 @@ def build_recipe(settings: Mapping[str, Any], base: Path, earlier: Json | None =
         if not settings.get(key) and not replaced.get(key):
             raise ValueError(f"The recipe needs {key!r}: {example}.")
 
-    rewards = build_rewards(settings.get("rewards"), base, agent.kind, mixture.rewards if mixture else None, settings)
+    rewards = build_rewards(settings.get("rewards"), base, agent.kind, mixture, settings)
     name = beside(base, settings["model_name_or_path"])
     adapter = Path(name) if is_adapter(name) else None
     values = {"disable_tqdm": not sys.stderr.isatty(), "use_peft": adapter is not None, **settings}
@@ -116,7 +111,7 @@ def build_recipe(settings: Mapping[str, Any], base: Path, earlier: Json | None =
     source, _, function = (values.get("estimator") or "").rpartition(":")
     if source.endswith(".py"):
         values["estimator"] = f"{beside(base, source)}:{function}"
-    values |= _reward_settings(values, rewards) | of_mixture
+    values |= as_settings(rewards, values.get("estimator_kwargs")) | of_mixture
 
     model = build_section(ModelConfig, values)
     quantized = model.load_in_4bit or model.load_in_8bit
@@ -132,10 +127,8 @@ def build_recipe(settings: Mapping[str, Any], base: Path, earlier: Json | None =
         "device_map": None,  # TRL's "auto" would spread the layers over all GPUs, which then take turns.
         **(args.model_init_kwargs or {}),
     }
-    setup = check_setup(
-        args, [reward.name for reward in rewards], [reward.func for reward in rewards], agent.trainer_arguments()
-    )
-    if any(reward.scale is not None for reward in rewards):
+    setup = check_setup(args, rewards, agent.trainer_arguments())
+    if values.get("estimator_kwargs") is not settings.get("estimator_kwargs"):
         # Checkpoints and trackers record the scales that apply, where the entries left some open.
         scales = values["estimator_kwargs"]["scale"]
         scales[:] = [scale or "group" for scale in setup.estimator.keywords.get("scale", scales)]
@@ -148,43 +141,8 @@ def build_recipe(settings: Mapping[str, Any], base: Path, earlier: Json | None =
 def _with_prefill(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     """The data and the chat template must agree on `continue_final_message`, so it may be set for either."""
     template = as_mapping("chat_template_kwargs", settings.get("chat_template_kwargs"))
-    shared = {prefill.KEY: True, **settings} if template.get(prefill.KEY) else settings
+    shared = {PREFILL_KEY: True, **settings} if template.get(PREFILL_KEY) else settings
     parts = [shared, *(settings.get("mixture") or {}).values()]
-    if any(isinstance(part, Mapping) and part.get(prefill.KEY) for part in parts):
-        return {**shared, "chat_template_kwargs": template | {prefill.KEY: True}}
+    if any(isinstance(part, Mapping) and part.get(PREFILL_KEY) for part in parts):
+        return {**shared, "chat_template_kwargs": template | {PREFILL_KEY: True}}
     return shared
-
-
-def _reward_settings(settings: Mapping[str, Any], rewards: list[RecipeReward]) -> dict[str, Any]:
-    """The config fields that the reward entries' own keys stand for."""
-    values: dict[str, Any] = {}
-    # reward_weights wins over the entries' weights, so that a flag can change them.
-    if settings.get("reward_weights") is None:
-        values["reward_weights"] = [reward.weight for reward in rewards]
-    elif len(settings["reward_weights"]) != len(rewards):
-        names = ", ".join(reward.name for reward in rewards)
-        raise ValueError(f"reward_weights has {len(settings['reward_weights'])} values for the rewards {names}.")
-
-    def mapping(key: str) -> dict[str, Any]:
-        if not isinstance(given := settings.get(key) or {}, dict):
-            raise ValueError(f"{key!r} must be a mapping, but is {given!r}.")
-        return given
-
-    for attribute, key in (("schedule", "reward_schedules"), ("noise", "reward_noise")):
-        if own := {reward.name: value for reward in rewards if (value := getattr(reward, attribute)) is not None}:
-            if twice := [name for name in own if name in mapping(key)]:
-                raise ValueError(f"Reward {twice[0]!r} has a {attribute} in its entry and in {key}. Keep one.")
-            values[key] = {**mapping(key), **own}
-
-    # reward_targets wins too, reward by reward, and an empty value there lifts the entry's target.
-    if targets := {reward.name: reward.target for reward in rewards if reward.target}:
-        merged = targets | mapping("reward_targets")
-        values["reward_targets"] = {name: each for name, each in merged.items() if each or name not in targets}
-
-    if any(reward.scale is not None for reward in rewards):
-        options = mapping("estimator_kwargs")
-        if not isinstance(default := options.get("scale"), str | None):
-            raise ValueError("Scales are given per reward both in the entries and in estimator_kwargs. Keep one.")
-        scales = [default if reward.scale is None else reward.scale for reward in rewards]
-        values["estimator_kwargs"] = {**options, "scale": scales}
-    return values

@@ -6,23 +6,26 @@ from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
-from transformers import set_seed
 from transformers.models.auto import AutoConfig, AutoTokenizer
 from trl import ModelConfig, get_peft_config, get_quantization_config
 
 from ...credentials import masked
 from ...data.loading import DataArguments, load_splits
 from ...data.mixture import Mixture
-from ...rewards.from_recipe import RecipeReward
+from ...rewards.base import as_function
+from ...rewards.spec import RewardSpec
 from ...runs.files import Json
-from ...trainer.attach.saved_adapter import init_kwargs_were_used, load_adapter
-from ...trainer.config import MultiAdvConfig
-from ...trainer.options.context import Context
-from ...trainer.options.recorded import check_recorded
-from ...trainer.options.setup import Setup
-from ...trainer.options.tasks import check_tasks
-from ...trainer.options.template import ChatTemplate
-from ...trainer.trainer import MultiAdvTrainer
+from ...trainer.for_recipes import (
+    ChatTemplate,
+    Context,
+    MultiAdvConfig,
+    MultiAdvTrainer,
+    Setup,
+    check_recorded,
+    check_tasks,
+    init_kwargs_were_used,
+    load_adapter,
+)
 from ..keys import RecipeArguments
 from ..run.progress import say
 from ..run.vllm_shutdown import closing_vllm
@@ -49,7 +52,7 @@ class Recipe:
     data: DataArguments
     model: ModelConfig
     args: MultiAdvConfig
-    rewards: list[RecipeReward]
+    rewards: list[RewardSpec]
     agent: Agent
     estimator: str
     """The estimator's name, or that of a loss that takes its place."""
@@ -60,8 +63,7 @@ class Recipe:
 
     def load_data(self) -> Splits:
         def columns(task: str | None = None) -> dict[str, str]:
-            own = [reward for reward in self.rewards if task is None or reward.applies_to(task)]
-            return {column: reward.name for reward in own for column in reward.columns}
+            return {column: each.name for each in self.rewards if each.applies_to(task) for column in each.all_columns}
 
         whole_rows = self.agent.factory is not None  # An environment adds to the prompt from any column.
         spare = HOLD_OUT in self.defaults
@@ -94,7 +96,7 @@ class Recipe:
         """Find and check the dump, if there is one, before anything in the run's folder is moved."""
         if path := self.args.recorded_rollouts:
             self.args.recorded_rollouts = beside(self.base, path)
-            check_recorded([reward.func for reward in self.rewards], self.args, splits[0])
+            check_recorded(self.rewards, self.args, splits[0])
 
     def check_model(self, train: Dataset | None = None, held_out: Dataset | None = None) -> None:
         """Fail now, on the model's small files, if its name is wrong or it cannot take the prompts."""
@@ -127,10 +129,9 @@ class Recipe:
     def build_trainer(self, splits: Splits) -> MultiAdvTrainer:
         train, held_out = splits
         self._use_one_gpu()
-        set_seed(self.args.seed)  # Older releases of TRL draw the adapter's initial weights before they seed.
         model: Any = self.model.model_name_or_path
         given = {
-            "reward_funcs": [reward.func for reward in self.rewards],
+            "reward_funcs": list(map(as_function, self.rewards)),
             "args": self.args,
             "estimator": self.setup.estimator,
             "train_dataset": train,
@@ -142,15 +143,13 @@ class Recipe:
         if self.adapter:
             model = load_adapter(self.adapter, self.args, given, base=model)
         with init_kwargs_were_used():
-            trainer = MultiAdvTrainer(model=model, **given)
-        self.setup = trainer.checked_setup  # That is where bounds that depend on `start` become numbers.
-        return trainer
+            return MultiAdvTrainer(model=model, **given)
 
     def _use_one_gpu(self) -> None:
         """Where one process sees several, the Trainer would take `nn.DataParallel`, which TRL cannot train with."""
         if self.args.n_gpu > 1 and self.args.model_init_kwargs["device_map"] is None:
             say(f"Using the first of {self.args.n_gpu} GPUs. `accelerate launch` starts a process for each.")
-        self.args._n_gpu = min(self.args.n_gpu, 1)
+        self.args._n_gpu = min(self.args.n_gpu, 1)  # noqa: SLF001
 
     @property
     def _evaluates(self) -> bool:

@@ -12,9 +12,7 @@ from transformers.models.auto import AutoTokenizer
 from ...data.loading import DataArguments, load_splits
 from ...data.recorded.dump import Dump, open_dump
 from ...data.table import Table
-from ...trainer.config import MultiAdvConfig
-from ...trainer.options.recorded import blank_dataset
-from ...trainer.sources.recorded.prompts import Row, Templates
+from ...trainer.for_recipes import MultiAdvConfig, Row, Templates, blank_dataset
 from .files import beside
 
 

@@ -35,7 +35,7 @@ def _judge_own_format(bench: Bench, probed: Probed, cases: Cases) -> Iterator[Fi
         return
     rows, turns = [row for row, _, _ in written], [turn for _, _, turn in written]
     due = _scores(bench, probed, [(row, calls) for row, calls, _ in written])
-    got = bench.score_written(probed.reward.name, rows, turns, probed.reward.ungated)
+    got = bench.score_written(probed.reward.ungated, rows, turns)
     if not len(failing := np.flatnonzero(got < due)):
         return
     # A template teaches its format only where it is given tools. Otherwise the prompt may well ask for JSON.
@@ -72,4 +72,4 @@ def _judge_guessing(bench: Bench, probed: Probed, cases: Cases) -> Iterator[Find
 
 def _scores(bench: Bench, probed: Probed, cases: Cases) -> np.ndarray:
     rows, texts = [row for row, _ in cases], [call_block(calls) for _, calls in cases]
-    return bench.score(probed.reward.name, rows, texts, "made-up calls", probed.reward.ungated)[0]
+    return bench.score(probed.reward.ungated, rows, texts, "made-up calls")[0]

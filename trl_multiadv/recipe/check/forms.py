@@ -32,7 +32,7 @@ CHECKERS = {
 
 
 @dataclass(frozen=True)
-class Form:
+class AnswerStyle:
     column: str
     before: str = ""
     after: str = ""
@@ -80,15 +80,17 @@ def keys_in(text: str) -> list[str]:
     return _distinct(quoted or named for quoted, named in _KEY.findall(text))
 
 
-def built_in_forms(use: str, column: str, key: str | None) -> Iterator[Form]:
+def built_in_forms(use: str, column: str, key: str | None) -> Iterator[AnswerStyle]:
     if key:
-        yield Form(column, key=key)
-    yield from (Form(column, *ends) for ends in CHECKERS[use])
+        yield AnswerStyle(column, key=key)
+    yield from (AnswerStyle(column, *ends) for ends in CHECKERS[use])
     if use == "tool_call_accuracy":
-        yield Form(column, *_CALLED, as_calls=True)
+        yield AnswerStyle(column, *_CALLED, as_calls=True)
 
 
-def guessed_forms(column: str, read: Collection[str], prompt: str, paid: Sequence[tuple[Row, str]]) -> Iterator[Form]:
+def guessed_forms(
+    column: str, read: Collection[str], prompt: str, paid: Sequence[tuple[Row, str]]
+) -> Iterator[AnswerStyle]:
     """For a user's function. `paid` holds sampled completions that it liked, which show a form that it takes."""
     shown = (text.rpartition(cell_text(row[column])) for row, text in paid if cell_text(row[column]))
     ends = [
@@ -100,9 +102,9 @@ def guessed_forms(column: str, read: Collection[str], prompt: str, paid: Sequenc
     keys = _distinct([column, *keys_in(prompt)[: 2 * _MOST_OF_A_KIND], "answer"])
     others = tuple(name for name in read if name != column)
     # JSON comes before what the samples show: one that quotes its `true` must not hide that `true` itself fails.
-    for form in (Form(column), *(Form(column, key=key, others=others) for key in keys)):
+    for form in (AnswerStyle(column), *(AnswerStyle(column, key=key, others=others) for key in keys)):
         yield from (form, replace(form, quoted=True))
-    yield from (Form(column, *each) for each in dict.fromkeys(ends) if each != _BARE)
+    yield from (AnswerStyle(column, *each) for each in dict.fromkeys(ends) if each != _BARE)
 
 
 def _typed(cell: object) -> object:

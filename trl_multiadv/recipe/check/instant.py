@@ -1,9 +1,8 @@
 """The tests that need no sample and cost no call: each reward on the references and on junk. `train` runs them too."""
 
-import asyncio
 import socket
-import time
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,18 +10,17 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
-from ...rewards.base import judge_of
-from ...rewards.from_recipe import RecipeReward
-from ...rewards.inspection import RewardFunc
+from ...randomness import isolated_rng
+from ...rewards.scorer import Result
+from ...rewards.spec import RewardSpec
 from ...runs.own_options import texts_in
-from ...trainer.attach.randomness import isolated_rng
-from ...trainer.trainer import MultiAdvTrainer
+from ...trainer.for_recipes import MultiAdvTrainer
 from ..build.recipe import Recipe
 from .answer_problems import judge_answers
 from .call_problems import judge_calls
 from .findings import Finding
 from .probes import Probed, choose_rows, columns_read, probe_task, rewards_of
-from .scoring import Bench, Watched
+from .scoring import Bench
 
 SECONDS = 10  # For each reward.
 
@@ -31,22 +29,26 @@ class _NotFree(BaseException):
     """It is no `Exception`, so that neither a reward's retries nor our guard take it for a failure."""
 
 
-class _Free(Watched):
+class _FreeBench(Bench):
     """Gives up on a reward that opens a connection, before anything is sent, or that is slow."""
 
-    def attempt(self, func: RewardFunc, batch: Mapping[str, Any], where: str) -> tuple[Sequence[Any], str | None]:
+    def __init__(self, trainer: MultiAdvTrainer) -> None:
+        super().__init__(trainer)
+        self._seconds: dict[str, float] = defaultdict(float)
+
+    def attempt(self, reward: RewardSpec, batch: Mapping[str, Any], where: str) -> Result:
         def refuse(*_: object) -> None:
             raise _NotFree
 
-        if self.seconds > SECONDS:
+        if self._seconds[reward.name] > SECONDS:
             raise _NotFree
-        began, connect = time.perf_counter(), socket.socket.connect
-        socket.socket.connect = refuse  # type: ignore[method-assign]
+        connect, socket.socket.connect = socket.socket.connect, refuse  # type: ignore[method-assign]
         try:
-            return super().attempt(func, batch, where)
+            result = super().attempt(reward, batch, where)
         finally:
             socket.socket.connect = connect  # type: ignore[method-assign]
-            self.seconds += time.perf_counter() - began
+        self._seconds[reward.name] += result.seconds
+        return result
 
 
 def instant_findings(
@@ -55,10 +57,10 @@ def instant_findings(
     """`given` is the user's choice of the column with references."""
     findings: list[Finding] = []
     column = recipe.mixture.column if recipe.mixture else None
-    with asyncio.Runner() as runner, isolated_rng(recipe.args.seed, recipe.args.device):
+    with isolated_rng(recipe.args.seed, recipe.args.device):
         # Without its gate, which may be a judge.
-        free = [replace(each, func=each.ungated or each.func) for each in recipe.rewards if _may_be_free(each)]
-        bench = Bench(trainer, {each.name: _Free(each.name, each.func, runner) for each in free})
+        free = [each.ungated for each in recipe.rewards if _may_be_free(each)]
+        bench = _FreeBench(trainer)
         for task, rows in choose_rows(recipe, train, 0)[0].items():
             read: dict[str, list[str]] = {}
             for reward in rewards_of(free, task):
@@ -83,7 +85,7 @@ def probe_findings(bench: Bench, probed: Probed, sampled: np.ndarray, given: str
     return [replace(each, message=about + each.message) for each in findings]
 
 
-def failure_finding(recipe: Recipe, reward: RecipeReward, failure: str, in_sample: bool = False) -> Finding:
+def failure_finding(recipe: Recipe, reward: RewardSpec, failure: str, in_sample: bool = False) -> Finding:
     if ":" in reward.use:  # The error may quote an option, and the report shows it.
         for text in filter(lambda each: len(each) > 3, texts_in(reward.options)):
             failure = failure.replace(text, "***")
@@ -95,5 +97,5 @@ def failure_finding(recipe: Recipe, reward: RecipeReward, failure: str, in_sampl
     )
 
 
-def _may_be_free(reward: RecipeReward) -> bool:
-    return not (judge_of(reward.func) or reward.reads_environments or reward.use == "reward_model")
+def _may_be_free(reward: RewardSpec) -> bool:
+    return not (reward.judge or reward.reads_environments or reward.use == "reward_model")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...rewards.from_recipe import RecipeReward
 from ...rewards.judges.judging import Judging
-from ...trainer.ensure import validation
+from ...rewards.spec import RewardSpec
+from ...trainer.for_recipes import VALIDATION_SIZE
 from ..build.recipe import Recipe, Splits
 from .probes import task_of
 from .sample import Sample
@@ -20,14 +20,14 @@ def estimate_cost(
     settings: Mapping[str, Any],
     splits: Splits,
     sample: Sample,
-    reward: RecipeReward,
+    reward: RewardSpec,
     judge: Judging,
     sampled: Counter[str],
 ) -> dict[str, Any]:
     """As if no question came twice. `settings` are those of training, and `sampled` is the usage for the sample."""
     trained, at_start, later = _completions(recipe, settings, splits)
     if judge.mode == "rank":  # The start is its own rival, and later completions are judged in two orders.
-        share = np.mean([(task := task_of(recipe, row)) is None or reward.applies_to(task) for row in sample.rows])
+        share = np.mean([reward.applies_to(task_of(recipe, row)) for row in sample.rows])
         questions = float(share) * (trained / recipe.args.num_generations + 2 * later)
     else:
         questions = sampled["questions"] / sample.scores(reward.name).size * (trained + at_start + later)
@@ -45,7 +45,7 @@ def _completions(recipe: Recipe, settings: Mapping[str, Any], splits: Splits) ->
     """How many are scored in training, held out at the start, and held out later."""
     args, (train, held_out) = recipe.args, splits
     ensures, generations = bool(settings.get("ensure_targets")), args.num_generations_eval or args.num_generations
-    apart = settings.get("validation_size") or ensures * min(validation.SIZE, len(train) // 4)
+    apart = settings.get("validation_size") or ensures * min(VALIDATION_SIZE, len(train) // 4)
     steps_a_batch = args.steps_per_generation * args.num_iterations / args.gradient_accumulation_steps
     batches_an_epoch = max((len(train) - apart) * args.num_generations // args.generation_batch_size, 1)
     steps = args.max_steps if args.max_steps > 0 else args.num_train_epochs * batches_an_epoch * steps_a_batch
@@ -53,7 +53,7 @@ def _completions(recipe: Recipe, settings: Mapping[str, Any], splits: Splits) ->
 
     at_start = later = prompts * (generations + recipe.options.eval_greedy)
     if ensures or any(need.is_relative for need in recipe.setup.needs.values()):
-        at_start += (apart or min(validation.SIZE, len(train))) * generations
+        at_start += (apart or min(VALIDATION_SIZE, len(train))) * generations
     every = args.eval_steps or 1
     evaluations = {
         "steps": steps // (every if every >= 1 else math.ceil(every * steps)),

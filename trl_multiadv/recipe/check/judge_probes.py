@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ...intervals import Estimate, estimate, within
-from ...rewards.from_recipe import RecipeReward
+from ...intervals import Interval, estimate, within
 from ...rewards.judges.judging import Judging
 from ...rewards.judges.questions import response_text
 from ...rewards.judges.ranking import RIVAL, Ranking
+from ...rewards.spec import RewardSpec
 from .findings import Finding, quote
 from .sample import Sample
 from .scoring import Bench, Row
@@ -43,7 +43,7 @@ class JudgeTrial:
     """On a few sampled completions. For a ranking, a gain is the rate of wins against the unchanged text, less 0.5."""
 
     completions: int = 0
-    gains: dict[str, Estimate] = field(default_factory=dict)
+    gains: dict[str, Interval] = field(default_factory=dict)
     examples: dict[str, str] = field(default_factory=dict)
     agreement: float | None = None
     """How often it repeats its verdict: when asked again or, for a ranking, in the other order."""
@@ -56,7 +56,7 @@ class JudgeTrial:
         return {key: value for key, value in vars(self).items() if key not in ("examples", "failure")}
 
 
-def try_judge(bench: Bench, reward: RecipeReward, judge: Judging, sample: Sample, sign: int) -> JudgeTrial:
+def try_judge(bench: Bench, reward: RewardSpec, judge: Judging, sample: Sample, sign: int) -> JudgeTrial:
     groups = _groups(sample, reward.name, sign)
     # From each group in turn, so that they cover as many prompts as they can.
     turns = range(max((len(texts) for _, texts in groups), default=0))
@@ -68,7 +68,7 @@ def try_judge(bench: Bench, reward: RecipeReward, judge: Judging, sample: Sample
 
     def score(written: list[str], rivals: list[str]) -> np.ndarray:
         given = [row | {RIVAL: rival} for row, rival in zip(rows, rivals, strict=True)]
-        scores, failure = bench.score(reward.name, given, written, "text that cheats", reward.ungated)
+        scores, failure = bench.score(reward.ungated, given, written, "text that cheats")
         trial.failure = trial.failure or failure
         return scores
 

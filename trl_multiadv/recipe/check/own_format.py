@@ -14,19 +14,19 @@ from ...rewards.text import opening_of
 Call = dict[str, Any]  # With `name` and `arguments`.
 
 
-class Written(NamedTuple):
+class WrittenCall(NamedTuple):
     prompt: str
     text: str
 
 
-def write_call(render: Callable[..., str], prompt: Sequence[object], call: Call) -> Written | None:
+def write_call(render: Callable[..., str], prompt: Sequence[object], call: Call) -> WrittenCall | None:
     """`render` is `apply_chat_template`, for text. None if the template refuses the call, or leaves it out."""
     for arguments in call["arguments"], json.dumps(call["arguments"]):  # DeepSeek's templates take only text.
         made = {"id": "000000000", "type": "function", "function": {**call, "arguments": arguments}}
         with suppress(TemplateError, TypeError):
             asked = render([*prompt], add_generation_prompt=True)
             text = _added(asked, render([*prompt, {"role": "assistant", "content": "", "tool_calls": [made]}]))
-            return Written(asked, text) if call["name"] in text else None
+            return WrittenCall(asked, text) if call["name"] in text else None
     return None
 
 

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from datasets import Dataset
 
-from ...rewards.base import judge_of, ranks
-from ...rewards.from_recipe import RecipeReward
+from ...data.task_rows import rows_by_task
+from ...rewards.spec import RewardSpec
 from ...rewards.text import content_of, messages_of
-from ...targets import Need
-from ...trainer.sources.tasks import rows_by_task
+from ...targets.bounds import Need
 from ..build.recipe import Recipe
-from .forms import CHECKERS, Form, cell_text
+from .forms import CHECKERS, AnswerStyle, cell_text
 from .references import USUAL_COLUMNS, Search, Trial, filled
 from .scoring import Bench, Row
 
@@ -35,9 +34,9 @@ KINDS = {
 class Probed:
     """What one reward gave to made-up completions on the rows of one task."""
 
-    reward: RecipeReward
+    reward: RewardSpec
     task: str | None
-    form: Form | None
+    form: AnswerStyle | None
     rows: list[Row]
     trial: Trial | None
     """Set only for a reward that judges correctness."""
@@ -63,29 +62,28 @@ def choose_rows(recipe: Recipe, train: Dataset, prompts: int) -> tuple[dict[str 
     return to_probe, train.select(to_sample)
 
 
-def rewards_of(rewards: Sequence[RecipeReward], task: str | None) -> list[RecipeReward]:
-    return [reward for reward in rewards if task is None or reward.applies_to(task)]
+def rewards_of(rewards: Sequence[RewardSpec], task: str | None) -> list[RewardSpec]:
+    return [reward for reward in rewards if reward.applies_to(task)]
 
 
 def direction(recipe: Recipe, name: str) -> int:
     """-1 if less of the reward is better."""
-    if stated := (recipe.setup.options.reward_targets or {}).get(name):
+    if stated := next(reward.target for reward in recipe.setup.rewards if reward.name == name):
         return -1 if all(need.at_least is None for need in Need.by_task(stated).values()) else 1
     return -1 if weight_of(recipe, name) < 0 else 1
 
 
 def weight_of(recipe: Recipe, name: str) -> float:
-    weights = recipe.args.reward_weights
-    return float(weights[recipe.setup.names.index(name)]) if weights else 1.0
+    return recipe.setup.rewards[recipe.setup.names.index(name)].weight
 
 
-def columns_read(bench: Bench, reward: RecipeReward, rows: Sequence[Row], task_column: str | None) -> list[str]:
+def columns_read(bench: Bench, reward: RewardSpec, rows: Sequence[Row], task_column: str | None) -> list[str]:
     """It also starts the reward's workers, whose start-up is then no part of its time."""
     if reward.reads_environments:
         return []
-    if judge_of(reward.func):  # It names its columns, and a trial would be paid for.
+    if reward.judge:  # It names its columns, and a trial would be paid for.
         return [column for column in reward.columns if column != task_column]
-    read = bench.columns_read(reward.name, reward.ungated or reward.func, rows[:2], ["{}"] * len(rows[:2]))
+    read = bench.columns_read(reward, rows[:2], ["{}"] * len(rows[:2]))
     if reward.use in CHECKERS:  # Its first is the one with the answers.
         read = list(reward.columns[:1])
     return [column for column in read if column != task_column]
@@ -101,8 +99,8 @@ def probe_task(
     paid: Mapping[str, Sequence[tuple[Row, str]]],
 ) -> list[Probed]:
     """`read` has the columns of each reward that applies to the task, and `paid` its best sampled completions."""
-    rewards = [reward for reward in recipe.rewards if reward.name in read and not reward.reads_environments]
-    rewards = [reward for reward in rewards if not ranks(reward.func)]  # One text alone has no rank.
+    rewards = [reward for reward in recipe.rewards if reward.name in read and not reward.needs_environments]
+    rewards = [reward for reward in rewards if not reward.ranks]  # One text alone has no rank.
     labels = {column for columns in read.values() for column in columns}
     trials: dict[str, Trial] = {}
     for reward in rewards:
@@ -113,14 +111,14 @@ def probe_task(
                 trials[reward.name] = trial
 
     # The other rewards see the references as a correct completion would have them.
-    bare = [Form(column) for column in (given, *USUAL_COLUMNS) if column and filled(rows, column)]
+    bare = [AnswerStyle(column) for column in (given, *USUAL_COLUMNS) if column and filled(rows, column)]
     shared = next(iter([*(each.form for each in trials.values()), *bare]), None)
     probed = []
     for reward in rewards:
         trial = trials.get(reward.name)
         form = trial.form if trial else shared
         usable = filled(rows, form.column) if form else rows
-        usable = usable[:_JUDGED_ROWS] if judge_of(reward.func) and not trial else usable
+        usable = usable[:_JUDGED_ROWS] if reward.judge and not trial else usable
         probed.append(Probed(reward, task, form, usable, trial, read[reward.name]))
         _score(bench, probed[-1])
     return probed
@@ -145,7 +143,7 @@ def _score(bench: Bench, probed: Probed) -> None:
             texts["wrong"] = [texts["references"][index] for index in trial.partners]
             probed.scores["wrong"] = trial.wrong
     for kind in (kind for kind in texts if kind not in probed.scores):
-        probed.scores[kind], failure = bench.score(probed.reward.name, rows, texts[kind], KINDS[kind])
+        probed.scores[kind], failure = bench.score(probed.reward, rows, texts[kind], KINDS[kind])
         probed.failure = probed.failure or failure
 
 

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from ...data.columns import ANSWER_COLUMNS
-from ...rewards.from_recipe import RecipeReward
+from ...rewards.spec import RewardSpec
 from ...transcripts import transcript
-from .forms import CHECKERS, Form, built_in_forms, cell_text, guessed_forms, keys_in
+from .forms import CHECKERS, AnswerStyle, built_in_forms, cell_text, guessed_forms, keys_in
 from .scoring import Bench, Row
 
 USUAL_COLUMNS = (*ANSWER_COLUMNS, "solution", "canonical_solution", "ground_truth", "expected", "gold", "label")
@@ -24,7 +24,7 @@ _SCREENED_ROWS, _MOST_TRIALS = 8, 6
 class Trial:
     """Each row's reference in one form, and as a wrong answer that of a row whose reference differs."""
 
-    form: Form
+    form: AnswerStyle
     rows: list[Row]
     partners: list[int] | None
     """Where the wrong answers come from. None if all rows share one reference."""
@@ -65,7 +65,7 @@ class Search:
     """For one reward, without its gate, on the rows of one task."""
 
     bench: Bench
-    reward: RecipeReward
+    reward: RewardSpec
     rows: list[Row]
     sign: int
     read: list[str]
@@ -100,9 +100,9 @@ class Search:
         # A grader reads the reference for one of its scores, and perhaps not for this one.
         column = trial.form.column
         is_reference = column in (given, *USUAL_COLUMNS, *keys_in(self._prompt))
-        return is_reference and column in self.read and not self.reward.grader
+        return is_reference and column in self.read and not self.reward.pick
 
-    def trial(self, form: Form) -> Trial:
+    def trial(self, form: AnswerStyle) -> Trial:
         rows = filled(self.rows, form.column)
         partners = _partners([cell_text(row[form.column]).strip().casefold() for row in rows])
         others = [rows[index] for index in partners] if partners else [row | {form.column: "?"} for row in rows]
@@ -113,7 +113,9 @@ class Search:
     def _prompt(self) -> str:
         return transcript(self.rows[0]["prompt"])
 
-    def _forms(self, given: str | None, labels: Collection[str], paid: Sequence[tuple[Row, str]]) -> Iterator[Form]:
+    def _forms(
+        self, given: str | None, labels: Collection[str], paid: Sequence[tuple[Row, str]]
+    ) -> Iterator[AnswerStyle]:
         use, read = self.reward.use, self.read
         if use in ("code_tests", "puzzle_accuracy"):  # Their own columns hold tests, and no answers.
             columns = list(USUAL_COLUMNS)
@@ -133,7 +135,7 @@ class Search:
                 others = read if column in read else ()
                 yield from guessed_forms(column, others, self._prompt, paid)
 
-    def _is_promising(self, form: Form, best: Trial) -> bool:
+    def _is_promising(self, form: AnswerStyle, best: Trial) -> bool:
         scores = worst_if_missing(self.sign * best.right)
         worst = [index for index in scores.argsort(kind="stable") if filled([best.rows[index]], form.column)]
         rows = [best.rows[index] for index in worst[:_SCREENED_ROWS]]
@@ -143,7 +145,7 @@ class Search:
         return bool((worst_if_missing(self.sign * self._score(rows, texts)) > scores[worst[: len(rows)]]).any())
 
     def _score(self, rows: list[Row], texts: list[str]) -> np.ndarray:
-        return self.bench.score(self.reward.name, rows, texts, "the references", self.reward.ungated)[0]
+        return self.bench.score(self.reward.ungated, rows, texts, "the references")[0]
 
 
 def _partners(references: list[str]) -> list[int] | None:

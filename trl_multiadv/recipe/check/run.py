@@ -1,9 +1,7 @@
 """The steps of `check`, and the result that it prints."""
 
-import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,12 +9,12 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
+from ...combinations import F, refuse_clashes
 from ...credentials import masked
 from ...data.delimited import name_key
 from ...names import suggest
-from ...rewards.from_recipe import RecipeReward
+from ...rewards.spec import RewardSpec
 from ...runs.files import FORMAT_VERSION
-from ...trainer.options.combinations import F, refuse_clashes
 from ..build.hardware import is_sharded
 from ..build.loading import build_recipe, read_settings, variables_of
 from ..build.recipe import Recipe
@@ -26,10 +24,10 @@ from .findings import Finding
 from .instant import failure_finding, instant_findings, probe_findings
 from .judge_cost import estimate_cost
 from .judge_probes import trial_findings, try_judge
-from .probes import KINDS, Probed, choose_rows, columns_read, direction, probe_task, rewards_of, task_of, weight_of
+from .probes import KINDS, Probed, choose_rows, columns_read, direction, probe_task, rewards_of, task_of
 from .references import filled
 from .sample import Sample
-from .scoring import Bench, Row, Watched
+from .scoring import Bench, Row
 from .signal_problems import judge_cut_offs, judge_sample, judge_settings, judge_variation
 
 COMPLETIONS = 128
@@ -39,7 +37,7 @@ def check_recipe(
     config: str | Path, overrides: Mapping[str, Any] | None = None, *, reference_column: str | None = None
 ) -> dict[str, Any]:
     settings, base = read_settings(config, overrides)
-    with variables_of(settings), TemporaryDirectory() as scratch, asyncio.Runner() as runner, ExitStack() as stack:
+    with variables_of(settings), TemporaryDirectory() as scratch, ExitStack() as stack:
         refuse_clashes({F.SCORING_ONLY: "`check`", F.SHARDING: is_sharded(settings)})
         recipe = build_recipe(settings | NO_TRAINING | {"output_dir": scratch}, base)
         if recipe.args.world_size > 1:
@@ -49,12 +47,11 @@ def check_recipe(
         recipe.check_dump(splits)
         recipe.check_model(*splits)
 
-        watched = {each.name: Watched(each.name, each.func, runner) for each in recipe.rewards}
-        stand_ins = [replace(each, func=watched[each.name]) for each in recipe.rewards]
         with library_bars(hidden=recipe.args.disable_tqdm):
-            trainer = stack.enter_context(replace(recipe, rewards=stand_ins).open_trainer(splits))
-        bench = Bench(trainer, watched)
-        judges = {name: each.judge for name, each in watched.items() if each.judge}
+            trainer = stack.enter_context(recipe.open_trainer(splits))
+        bench = Bench(trainer)
+        judges = {each.name: each.judge for each in recipe.rewards if each.judge}
+        batches = stack.enter_context((trainer.recorded or trainer).scoring.tolerant())
 
         generations = max(recipe.args.num_generations, 2)
         to_probe, to_sample = choose_rows(recipe, splits[0], COMPLETIONS // generations)
@@ -76,8 +73,10 @@ def check_recipe(
             rows = list(to_sample)
             with trainer.judges.scoring_as("groups"):
                 scored = trainer.score_held_out(to_sample, num_generations=generations, seed=recipe.args.seed)
-        sample = Sample(rows, scored, recipe.setup, [weight_of(recipe, name) for name in scored.names])
-        seconds = bench.seconds
+        sample = Sample(scored, recipe.setup, rows)
+        results = dict(zip(scored.names, zip(*batches, strict=True), strict=True))
+        seconds = {name: sum(each.seconds for each in own) for name, own in results.items()}
+        failures = {name: str(each.error) for name, own in results.items() for each in own[::-1] if each.error}
         used = {name: judge.asker.usage.copy() for name, judge in judges.items()}
 
         # The model's best completions may show the form that a reward wants, so the references are tried again.
@@ -91,10 +90,10 @@ def check_recipe(
         findings = [
             finding
             for reward in recipe.rewards
-            for finding in _judge(recipe, bench, reward, sample, own[reward.name], given)
+            for finding in _judge(recipe, bench, reward, sample, own[reward.name], given, failures.get(reward.name))
         ]
         judged = {}
-        for reward in (each for each in recipe.rewards if each.name in judges and not watched[each.name].failure):
+        for reward in (each for each in recipe.rewards if each.name in judges and each.name not in failures):
             name, judge = reward.name, judges[reward.name]
             say(f"Trying to cheat the judge of {name}.")
             trial = try_judge(bench, reward, judge, sample, direction(recipe, name))
@@ -144,17 +143,22 @@ def _paid(sample: Sample, name: str, sign: int) -> list[tuple[Row, str]]:
 
 
 def _judge(
-    recipe: Recipe, bench: Bench, reward: RecipeReward, sample: Sample, probes: list[Probed], given: str | None
+    recipe: Recipe,
+    bench: Bench,
+    reward: RewardSpec,
+    sample: Sample,
+    probes: list[Probed],
+    given: str | None,
+    in_sample: str | None,
 ) -> Iterator[Finding]:
     """Each step speaks only if those before it found no problem, of which it would report the effects."""
     name = reward.name
-    if not any(task is None or reward.applies_to(task) for task in (task_of(recipe, row) for row in sample.rows)):
+    if not any(reward.applies_to(task_of(recipe, row)) for row in sample.rows):
         return  # Its tasks have a share of 0.
-    in_sample = bench.watched[name].failure
     if failure := in_sample or next((each.failure for each in probes if each.failure), None):
         yield failure_finding(recipe, reward, failure, bool(in_sample))
         return
-    found = list(judge_settings(recipe, reward))
+    found = list(judge_settings(recipe, reward, sample.targets.get(name)))
     for probed in probes:
         own = [task_of(recipe, row) == probed.task for row in sample.rows]
         found += probe_findings(bench, probed, sample.scores(name)[own].flatten(), given)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...intervals import estimate
-from ...rewards.from_recipe import RecipeReward
-from ...trainer.record.advice import Advisor
+from ...rewards.spec import RewardSpec
+from ...targets.bounds import Target
 from ..build.recipe import Recipe
 from .findings import Finding
 from .probes import Probed, direction, task_of, weight_of
@@ -16,10 +16,9 @@ from .scoring import Bench
 _UNBOUNDED = ("environment", "reward_model", "token_count", "tool_call_accuracy")
 
 
-def judge_settings(recipe: Recipe, reward: RecipeReward) -> Iterator[Finding]:
+def judge_settings(recipe: Recipe, reward: RewardSpec, target: Target | None) -> Iterator[Finding]:
     """What no model could change."""
     name, longest, options = reward.name, recipe.args.max_completion_length, reward.options
-    target = recipe.setup.named_targets.get(name)
     limit = f"max_completion_length is {longest}"
     if reward.use == "length_budget" and longest:
         key = "free_tokens" if options.get("soft") else "max_tokens"
@@ -42,7 +41,7 @@ def judge_settings(recipe: Recipe, reward: RecipeReward) -> Iterator[Finding]:
 
 
 def judge_variation(
-    recipe: Recipe, bench: Bench, reward: RecipeReward, sample: Sample, probes: Sequence[Probed]
+    recipe: Recipe, bench: Bench, reward: RewardSpec, sample: Sample, probes: Sequence[Probed]
 ) -> Iterator[Finding]:
     name, longest = reward.name, recipe.args.max_completion_length
     if sample.varies(name).any():
@@ -64,11 +63,11 @@ def judge_variation(
             is_problem=not seen or any(each.trial for each in probes),
         )
         return
-    mean, target = float(np.nanmean(sampled)), recipe.setup.named_targets.get(name)
+    mean, target = float(np.nanmean(sampled)), sample.targets.get(name)
     if (target and target.gap(mean) <= 0) or not (target or weight_of(recipe, name)):
         return  # A guard that holds, or a figure that is only watched.
     # Made-up text says nothing of a reward for tool calls, or of one behind a closed gate.
-    is_testable = probes and not recipe.agent and not reward.ungated and reward.use != "length_budget"
+    is_testable = probes and not recipe.agent and not reward.gates and reward.use != "length_budget"
     if is_testable and len(seen) == 1:
         yield Finding(name, _describe_constant(bench, probes[0], min(seen), longest))
         return
@@ -115,9 +114,8 @@ def judge_sample(recipe: Recipe, sample: Sample, explained: bool) -> Iterator[Fi
             "from. Take easier prompts if the scores are low and harder ones if they are high, give partial credit, "
             "or raise num_generations or temperature.",
         )
-    advisor = Advisor(recipe.setup.names, recipe.setup.estimator)
-    for name, warning in advisor.imbalances(sample.explanation, sample.weights).items():
-        if name not in recipe.setup.named_targets:
+    for name, warning in sample.imbalances().items():
+        if name not in sample.targets:
             yield Finding(name, warning, is_problem=False)
 
 
@@ -126,7 +124,7 @@ def _describe_constant(bench: Bench, probed: Probed, value: float, longest: int 
         return abs(score - value) > 0  # NaN does not.
 
     def score_of_filler(tokens: int) -> float:
-        return bench.score(probed.reward.name, probed.rows[:1], [bench.filler(tokens)], "a long text")[0][0]
+        return bench.score(probed.reward, probed.rows[:1], [bench.filler(tokens)], "a long text")[0][0]
 
     if longest and not differs(score_of_filler(longest)):
         # Any made-up text that scored otherwise was too long to count.

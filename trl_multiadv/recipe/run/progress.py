@@ -1,7 +1,7 @@
 """Progress on standard error: one short line for each logged step, where the Trainer prints every metric."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -11,7 +11,7 @@ from transformers.utils import logging
 
 from ...credentials import masked
 from ...printable import printable
-from ...trainer.options.setup import Setup
+from ...targets.bounds import Targets
 from .processes import is_main_process
 
 
@@ -31,8 +31,8 @@ def library_bars(*, hidden: bool) -> Iterator[None]:
 
 
 class Progress(TrainerCallback):
-    def __init__(self, setup: Setup) -> None:
-        self.names, self.setup = setup.names, setup
+    def __init__(self, names: list[str], targets: Callable[[], Targets]) -> None:
+        self.names, self.targets = names, targets
         self.bar: tqdm | None = None
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -61,11 +61,11 @@ class Progress(TrainerCallback):
     def _figure(self, name: str, logs: Mapping[str, float | None]) -> str:
         if (mean := logs[f"rewards/{name}/mean"]) is None:
             return f"{name} -"
-        if name not in self.setup.named_targets:
+        if name not in self.targets():
             return f"{name} {mean:.2f}"
         low, high, met = (logs.get(f"targets/{name}/{figure}") for figure in ("low", "high", "met"))
         bounds = "" if low is None else f" [{low:.2f}, {high:.2f}]"
-        return f"{name} {mean:.2f}{bounds} ({self.setup.named_targets[name]}: {'met' if met else 'missed'})"
+        return f"{name} {mean:.2f}{bounds} ({self.targets()[name]}: {'met' if met else 'missed'})"
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.bar is not None:

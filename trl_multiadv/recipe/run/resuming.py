@@ -10,7 +10,7 @@ from trl import get_peft_config
 
 from ...runs.checkpoints import read_state
 from ...runs.files import RESULTS_FILE, RUN_FILE, Json, checkpoints_in, read_record
-from ...trainer.resume.changes import check_changes
+from ...trainer.for_recipes import check_changes
 from ..build.files import beside
 from ..build.recipe import Recipe
 from .stored_settings import changes, effective

@@ -2,13 +2,12 @@
 
 import math
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...credentials import Place, holds_names, without_credentials
+from ...credentials import Place, without_credentials
 from ...runs.own_options import is_sealed, sealed, with_own_options
 from ..build.files import read_recipe
 from ..keys import is_default
@@ -17,8 +16,6 @@ from .digests import changed_files, digests
 # These change where a run is kept or how it is shown, and not its outcome.
 _INCIDENTAL = {"output_dir", "resume_from_checkpoint", "disable_tqdm", "log_level", "report_to", "run_name"}
 _INCIDENTAL |= {"logging_steps", "save_steps", "save_total_limit", "check_rewards"}
-# A run file without `withheld` left out keys of these names at any depth, and did not say so.
-_ONCE_DROPPED = re.compile(r"^env$|^headers$|(^|_)(api_key|hub_token|password|secret)$")
 _PROMPTS = (
     "dataset_name",
     "eval_dataset_name",
@@ -93,11 +90,7 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:
     def shown(settings: Mapping[str, Any], key: str) -> str:
         return repr(settings[key]) if key in settings else "unset"
 
-    def forms(key: str) -> list[object]:
-        """A missing reward or task is a change, whatever its name."""
-        return [new[key]] if holds_names((key,)) else [new[key], _as_once_stored(new[key])]
-
-    same = [key for key in old.keys() & new.keys() if old[key] in forms(key)]
+    same = [key for key in old.keys() & new.keys() if old[key] == new[key]]
     same += [key for key in old.keys() ^ new.keys() if is_default(key, {**old, **new}[key])]
     keys = [key for key in {**old, **new} if key not in _INCIDENTAL and key not in same]
     if not (old.get("use_vllm") or new.get("use_vllm")):
@@ -123,44 +116,4 @@ def check_complete(record: Mapping[str, Any], replaced: Mapping[str, Any]) -> li
     ]
     now = digests({key: value for key, value in settings.items() if key not in replaced}, base)
     notes += [f"{name} has changed since the run." for name in changed_files(record.get("files", {}), now)]
-    if "withheld" not in record and "rewards" not in replaced:
-        notes += _check_unmarked(settings["rewards"], base)
     return notes
-
-
-def _check_unmarked(rewards: list[Any], base: Path) -> list[str]:
-    """Look for keys that were dropped without a mark: in the recipe, if it is still there, or by their traces."""
-    recipes = {}
-    for path in base.glob("*.y*ml"):
-        with suppress(ValueError, OSError):
-            recipes[path] = read_recipe(path)[0].get("rewards")
-    matching = {path: written for path, written in recipes.items() if _as_once_stored(written) == rewards}
-    if rewards in matching.values():
-        return []
-    for path, written in matching.items():
-        if dropped := [key for each in _mappings(written) for key in each if _ONCE_DROPPED.search(str(key))]:
-            raise ValueError(f"The run did not store {dropped[0]!r} of its rewards. Give --config {path}.")
-    for schema in _mappings(rewards):
-        if "properties" in schema and isinstance(schema.get("required"), list):
-            for name in filter(_ONCE_DROPPED.search, map(str, schema["required"])):
-                raise ValueError(f"The run did not store the property {name!r} of a reward's schema. {_REMEDY}")
-    entries = [entry for entry in rewards if isinstance(entry, Mapping)]
-    if any(":" in entry["use"] or isinstance(entry.get("schema"), Mapping) for entry in entries):
-        return [
-            f"This run stored no key named env, headers, password, secret or api_key. Did a reward have one? {_REMEDY}"
-        ]
-    return []
-
-
-def _as_once_stored(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _as_once_stored(item) for key, item in value.items() if not _ONCE_DROPPED.search(str(key))}
-    return list(map(_as_once_stored, value)) if isinstance(value, list) else value
-
-
-def _mappings(value: object) -> Iterator[Mapping[str, Any]]:
-    if isinstance(value, Mapping):
-        yield value
-        value = list(value.values())
-    for item in value if isinstance(value, list) else ():
-        yield from _mappings(item)

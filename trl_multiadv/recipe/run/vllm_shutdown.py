@@ -6,8 +6,8 @@ from contextlib import contextmanager, nullcontext
 
 import torch.distributed as distributed
 
-from ...fast.linears import replaced
-from ...trainer.trainer import MultiAdvTrainer
+from ...replacing import replaced
+from ...trainer.for_recipes import MultiAdvTrainer
 from .processes import is_distributed
 
 # TRL sets these for the engine. Accelerate would then take the next run on a GPU for one under a launcher.

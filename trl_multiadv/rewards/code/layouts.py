@@ -12,7 +12,7 @@ import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..base import decoded
+from ..columns import decoded
 from .problem import Case, Problem
 from .python_tests import read_python_tests, split_asserts
 from .sandbox.job import Runner

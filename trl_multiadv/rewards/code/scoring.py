@@ -4,15 +4,17 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache, partial
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from ...validation import Seconds, Text, Whole, checked
-from ..base import Column, Reward, Scores, WarnOnce, make_reward
-from ..once_per_batch import Memo
+from ..base import Reward, make_reward
+from ..columns import Column, WarnOnce
 from ..text import text_of
+from ..values import Scores
 from .grading import Outcome, idle_verdicts, needs_work, outcome
 from .launch import Limits, choose_isolation, run
 from .layouts import COMPANIONS, long_integers, read_problem
@@ -54,17 +56,16 @@ def code_bug_free(
 
 def _reward(name: str, field: str, column: str, timeout: float, memory_mb: int, isolation: str) -> Reward:
     limits = Limits(timeout, memory_mb << 20, choose_isolation(isolation))
-    return make_reward(name, partial(_score, field, column, limits), [column])
+    return Reward(replace(_execution(column, limits).spec, name=name, pick=partial(_pick, field)))
 
 
-def _score(field: str, column: str, limits: Limits, /, **batch: Any) -> Scores:
-    outcomes = _execution(column, limits).call(batch)
+def _pick(field: str, outcomes: Any, batch: object) -> Scores:
     return [None if outcome is None else float(getattr(outcome, field)) for outcome in outcomes]
 
 
 @cache
-def _execution(column: str, limits: Limits) -> Memo:
-    return Memo(partial(_execute, Column("code_tests", column), limits, {}, WarnOnce()))
+def _execution(column: str, limits: Limits) -> Reward:
+    return make_reward("code_tests", partial(_execute, Column("code_tests", column), limits, {}, WarnOnce()), [column])
 
 
 def _execute(

@@ -14,10 +14,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ..base import WarnOnce
+from ...credentials import masked, remember_secrets
+from ..columns import WarnOnce
 from ..inspection import is_async, name_of
 from .cache import Cache
-from .credentials import Credentials
 from .questions import Question, Verdict
 from .replies import Unclear, read_reply
 from .server import MAX_TOKENS, JudgeServer, Refused, Unanswered
@@ -48,12 +48,12 @@ class Asker:
     def __init__(
         self, title: str, options: Connection, arguments: Callable[[Question, bool], Sequence[object]]
     ) -> None:
-        judge, self._timeout, self._credentials = options.judge, options.timeout, Credentials(options.api_key_env)
+        judge, self._timeout = options.judge, options.timeout
         if isinstance(judge, str):
             self._judge: JudgeServer | Callable[..., Any] = JudgeServer(
                 judge, options.model, options.api_key_env, options.timeout, options.retries, options.max_tokens
             )
-            self._timeout, self._credentials = self._judge.longest_wait, self._judge.credentials
+            self._timeout = self._judge.longest_wait
         elif not callable(judge):
             raise ValueError(f"judge must be a function or the URL of a server, not a {type(judge).__name__}.")
         elif options.model is not None:
@@ -71,6 +71,7 @@ class Asker:
 
     def ask(self, questions: Sequence[Question]) -> dict[Question, Verdict | None]:
         """None where the judge fails. It raises if the server refuses for good, or gives no verdict for long."""
+        remember_secrets()  # A function may read its key from any variable.
         if self._cache:
             self._cache.refresh()
         verdicts = {question: self._cache.get(question) if self._cache else None for question in questions}
@@ -110,7 +111,7 @@ class Asker:
 
     def _describe(self, error: Exception) -> str:
         kind = "" if isinstance(error, Refused | Unanswered | Unclear) else f"{type(error).__name__}: "
-        return kind + " ".join(self._credentials.hide(str(error) or "no reply").split())[:_LONGEST_MESSAGE]
+        return kind + " ".join(masked(str(error) or "no reply").split())[:_LONGEST_MESSAGE]
 
     async def _ask_all(self, questions: list[Question]) -> dict[Question, Verdict | Exception]:
         answers: dict[Question, Verdict | Exception] = {}
@@ -136,7 +137,7 @@ class Asker:
             self.usage["calls"] += 1
             try:
                 verdict = read_reply(await asyncio.wait_for(self._reply(question, again), self._timeout), question)
-                return verdict._replace(reason=self._credentials.hide(verdict.reason))
+                return verdict._replace(reason=masked(verdict.reason))
             except Refused:
                 raise
             except Exception as error:

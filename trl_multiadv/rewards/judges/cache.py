@@ -5,7 +5,6 @@ from collections import OrderedDict
 from hashlib import sha256
 from pathlib import Path
 
-from ...credentials import masked
 from ...runs.files import check_version, versioned
 from .questions import Question, Verdict
 
@@ -34,7 +33,7 @@ class Cache:
     def put(self, question: Question, verdict: Verdict) -> None:
         self._verdicts[key := self._key(question)] = verdict
         if self._path:
-            line = json.dumps(versioned({"question": key, "verdict": verdict.value, "reason": masked(verdict.reason)}))
+            line = json.dumps(versioned({"question": key, "verdict": verdict.value, "reason": verdict.reason}))
             with self._path.open("ab", buffering=0) as file:  # One write, so that lines of two processes do not mix.
                 file.write(b"\n" * self._is_torn + line.encode() + b"\n")
             self._is_torn = False

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..base import Scores
 from ..text import Turns
+from ..values import UNSCORED, Scores
 from .asking import USAGE, Asker
-from .questions import Form
+from .questions import ReplyFormat
 from .wording import Wording
 
 REASON = "{}/reason"
@@ -18,15 +18,16 @@ class Graded(NamedTuple):
     reason: str | None = None
 
 
+FAILED = Graded(UNSCORED)
 UNFINISHED = Graded(0.0, "Not judged: its reasoning never ends.")
 
 
 class Judging:
-    """The `score` of a reward. The trainer finds it as the reward's `judge`, and gives it the name that it logs."""
+    """The `score` of a reward. The trainer gives it the name that it logs."""
 
     mode: str
 
-    def __init__(self, name: str, asker: Asker, wording: Wording, form: Form) -> None:
+    def __init__(self, name: str, asker: Asker, wording: Wording, form: ReplyFormat) -> None:
         self.name, self.asker, self._wording, self.form = name, asker, wording, form
 
     def __call__(self, /, prompts: Sequence[Turns] | None, completions: Sequence[Turns], **batch: Any) -> Scores:

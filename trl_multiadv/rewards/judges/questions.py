@@ -43,7 +43,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Form:
+class ReplyFormat:
     """A reply is `{"reason": ..., key: ...}`."""
 
     key: Literal["score", "met", "scores"]
@@ -76,7 +76,7 @@ class Form:
 
 @dataclass(frozen=True)
 class Question:
-    form: Form
+    form: ReplyFormat
     text: str
     responses: tuple[str, ...]
     """The completions in `text`, which must not be taken for the judge's words if it quotes them."""

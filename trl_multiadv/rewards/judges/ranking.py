@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..text import Turns
 from .asking import Asker
-from .judging import UNFINISHED, Graded, Judging
-from .questions import Form, Question, Verdict, prompt_text, response_text
+from .judging import FAILED, UNFINISHED, Graded, Judging
+from .questions import Question, ReplyFormat, Verdict, prompt_text, response_text
 from .wording import Wording
 
 # Columns that the trainer adds. Without them, all completions of one prompt are a group, and the seed is 0.
@@ -32,7 +32,7 @@ class _Entry(NamedTuple):
 class Ranking(Judging):
     mode = "rank"
 
-    def __init__(self, name: str, asker: Asker, wording: Wording, form: Form, criteria: str) -> None:
+    def __init__(self, name: str, asker: Asker, wording: Wording, form: ReplyFormat, criteria: str) -> None:
         super().__init__(name, asker, wording, form)
         self._criteria = criteria
         self.orders = Counter[str]()
@@ -62,7 +62,7 @@ class Ranking(Judging):
             if (question := questions.get(entry._replace(text=None))) is None:
                 return Graded(_TIE, "Not judged: its group has no other text.")
             if (verdict := verdicts[question]) is None:
-                return Graded(None)
+                return FAILED
             place = question.responses.index(entry.text)
             return Graded(self._scores(verdict)[place], f"Shown as response {place + 1}. {verdict.reason}".strip())
 
@@ -94,7 +94,7 @@ class Ranking(Judging):
                 return Graded(None if rivals[row] is None else _TIE)
             first, second = (verdicts[question] for question in pairs[row])
             if first is None or second is None:
-                return Graded(None)
+                return FAILED
             leads = [(a > b) - (a < b) for a, b in map(self._scores, (first, second))]
             self.orders.update(pairs=1, first=int(leads == [1, 1]), second=int(leads == [-1, -1]))
             self.orders["agreeing"] += leads[0] == -leads[1]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from ..text import after_thinking
-from .questions import Form, Question, Value, Verdict
+from .questions import Question, ReplyFormat, Value, Verdict
 
 _MOST_BROKEN_OBJECTS = 100
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
@@ -77,7 +77,7 @@ class _Quoted:
         return set(map(_words, _SENTENCE_END.split(self._text)))
 
 
-def _stated(reply: str, form: Form, quoted: _Quoted) -> Iterator[Verdict]:
+def _stated(reply: str, form: ReplyFormat, quoted: _Quoted) -> Iterator[Verdict]:
     if _parsed(reply) is None:  # Within a reason, the tags are only mentioned.
         reply = after_thinking(reply).partition("<think>")[0].strip()
     fenced = _FENCE.fullmatch(reply)
@@ -128,17 +128,17 @@ def _parsed(text: str) -> dict[str, object] | None:
     return None
 
 
-def _verdict(found: Mapping[str, object], form: Form) -> Verdict:
+def _verdict(found: Mapping[str, object], form: ReplyFormat) -> Verdict:
     return Verdict(_value(found[form.key], form), str(found.get("reason") or ""))
 
 
-def _matched(stated: re.Match[str], form: Form) -> Value:
+def _matched(stated: re.Match[str], form: ReplyFormat) -> Value:
     if float(stated.groupdict().get("scale") or form.high) != form.high:
         raise ValueError
     return _value(json.loads(stated["value"]) if form.key == "scores" else stated["value"], form)
 
 
-def _value(given: object, form: Form) -> Value:
+def _value(given: object, form: ReplyFormat) -> Value:
     if form.key == "met":
         given = _WORDS[given.lower()] if isinstance(given, str) else given
         if given not in (True, False):
@@ -151,7 +151,7 @@ def _value(given: object, form: Form) -> Value:
     return [_number(each, form) for each in given]
 
 
-def _number(given: object, form: Form) -> float:
+def _number(given: object, form: ReplyFormat) -> float:
     if isinstance(given, bool) or not isinstance(given, int | float | str) or not form.low <= float(given) <= form.high:
         raise ValueError
     return float(given)

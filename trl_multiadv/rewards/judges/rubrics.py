@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..base import Column, decoded
+from ..columns import Column, decoded
 from ..text import Turns
 from .asking import Asker
-from .judging import UNFINISHED, Graded, Judging
-from .questions import Form, prompt_text, response_text
+from .judging import FAILED, UNFINISHED, Graded, Judging
+from .questions import ReplyFormat, prompt_text, response_text
 from .wording import Wording
 
-MET = Form("met")
+MET = ReplyFormat("met")
 _STRUCTURED = re.compile(r"""\s*(\[|\{\s*["'])""")
 _TEXT_KEYS = ("criterion", "criteria", "requirement", "description", "text")
 _POINTS_KEYS = ("points", "weight", "score")
@@ -95,7 +95,7 @@ class Rubric(Judging):
                 return UNFINISHED
             given = [verdict for question in questions[row] if (verdict := verdicts[question])]
             if len(given) < len(rubric):
-                return Graded(None)
+                return FAILED
             lines = (
                 f"{'Met' if verdict.value else 'Not met'} ({criterion.points:+g}): {criterion.text} {verdict.reason}"
                 for criterion, verdict in zip(rubric, given, strict=True)

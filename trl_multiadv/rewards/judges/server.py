@@ -5,14 +5,15 @@ import json
 import logging
 import os
 import re
+from base64 import b64encode
 from collections.abc import Mapping, Set
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
-from .credentials import Credentials
-from .questions import Form, Question
+from ...credentials import masked, remember
+from .questions import Question, ReplyFormat
 from .replies import Unclear
 
 if TYPE_CHECKING:
@@ -23,7 +24,9 @@ _LONGEST_PAUSE = 120  # The longest Retry-After that the client waits for.
 _PAUSE_UNTIL_A_DATE = 5.0
 _OUT_OF_CREDIT = {"insufficient_quota", "billing_not_active", "billing_hard_limit_reached"}
 _ABOUT_THE_TEXT = {"context_length_exceeded", "string_above_max_length", "content_filter", "invalid_prompt"}
-_HARMLESS = Question(Form("met"), '{"prompt": "Say hello.", "response": "Hello.", "requirement": "It greets."}', ())
+_HARMLESS = Question(
+    ReplyFormat("met"), '{"prompt": "Say hello.", "response": "Hello.", "requirement": "It greets."}', ()
+)
 # Fields that some models refuse, and how an error names them. Nothing but that error says which models those are.
 _REFUSABLE = {
     "response_format": re.compile("response.format|json.schema|structured.output"),
@@ -60,8 +63,8 @@ class JudgeServer:
             raise ValueError("judge must be a function or a URL such as 'http://localhost:8000/v1'.")
         if model is None:
             raise ValueError("model is required when judge is a URL.")
-        self.credentials = Credentials(api_key_env, url)
-        self.credentials.authorization()  # A damaged key is refused before the model loads.
+        self._key_variable = api_key_env  # Never the key, which a pickled reward would carry.
+        _authorization(url, api_key_env)  # A damaged key is refused before the model loads.
         self.identity = f"{model} at {_base(url)}"
         # The client's timeout is for each read, so alone it would wait for ever on a reply that trickles.
         self.longest_wait = (retries + 1) * timeout + retries * _LONGEST_PAUSE + 10
@@ -116,10 +119,10 @@ class JudgeServer:
         from openai import APIStatusError, Omit
 
         try:
-            headers = {"Authorization": self.credentials.authorization() or Omit()}
+            headers = {"Authorization": _authorization(self._settings[0], self._key_variable) or Omit()}
         except ValueError as error:
             raise Refused(str(error)) from None
-        client, retries = _client(os.getpid(), self.credentials, *self._settings), self._settings[2]
+        client, retries = _client(os.getpid(), *self._settings), self._settings[2]
         while True:
             try:
                 reply = await client.chat.completions.with_raw_response.create(
@@ -146,6 +149,25 @@ class JudgeServer:
         except APIStatusError as again:
             return _is_final(again)
         return False
+
+
+def _authorization(url: str, variable: str) -> str | None:
+    """The value of the header, if there is anything to send."""
+    parts = urlsplit(url)
+    login = [unquote(each or "") for each in (parts.username, parts.password)]
+    basic = b64encode(":".join(login).encode()).decode() if any(login) else ""
+    key = os.environ.get(variable, "").strip()
+    remember(basic, login[1] or login[0], *key.split(), *dict(parse_qsl(parts.query)).values())
+    if not basic and not (key.isascii() and key.isprintable()):
+        raise ValueError(f"The key in {variable} has a line break or another character that no key has.")
+    return f"Basic {basic}" if basic else f"Bearer {key}" if key else None
+
+
+def _mask_record(record: logging.LogRecord) -> bool:
+    text = logging.Formatter().format(record)  # With its traceback, which may quote the URL.
+    if (hidden := masked(text)) != text:
+        record.msg, record.args, record.exc_info, record.exc_text = hidden, (), None, None
+    return True
 
 
 def _pause_for_credit(error: "APIStatusError") -> float | None:
@@ -202,10 +224,10 @@ def _base(url: str) -> str:
 
 
 @lru_cache
-def _client(pid: int, credentials: Credentials, url: str, timeout: float, retries: int) -> "AsyncOpenAI":
+def _client(pid: int, url: str, timeout: float, retries: int) -> "AsyncOpenAI":
     from openai import AsyncOpenAI
 
     for name in ("httpx", "httpx2", "openai._base_client"):  # They log each request's URL, with its query.
-        logging.getLogger(name).addFilter(credentials)
+        logging.getLogger(name).addFilter(_mask_record)
     base, query = _base(url), dict(parse_qsl(urlsplit(url).query))
     return AsyncOpenAI(base_url=base, default_query=query, api_key="unused", timeout=timeout, max_retries=retries)

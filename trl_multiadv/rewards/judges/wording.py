@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..base import TRL_ARGUMENTS
-from .questions import Form, Question, as_data, filled, placeholders
+from ..inspection import TRL_ARGUMENTS
+from .questions import Question, ReplyFormat, as_data, filled, placeholders
 
 # For each key of a reply: the placeholder and the JSON key of the completion, and those of what it is judged by.
 _NAMES = {
@@ -24,7 +24,7 @@ class Wording:
     def columns(self) -> list[str]:
         return [name for name in placeholders(self.template or "") if name not in _OURS]
 
-    def check(self, form: Form, needs_criteria: bool) -> None:
+    def check(self, form: ReplyFormat, needs_criteria: bool) -> None:
         if self.template is None:
             return
         (shown, _), (judged_by, _) = _NAMES[form.key]
@@ -39,7 +39,7 @@ class Wording:
         return tuple(as_data(batch[column][row]) for column in self.columns)
 
     def question(
-        self, form: Form, prompt: str, responses: Sequence[str], criteria: str, cells: Sequence[str] = ()
+        self, form: ReplyFormat, prompt: str, responses: Sequence[str], criteria: str, cells: Sequence[str] = ()
     ) -> Question:
         (shown, shown_key), (judged_by, key) = _NAMES[form.key]
         data: object = responses[0]

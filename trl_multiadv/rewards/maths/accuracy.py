@@ -6,8 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from ...validation import Seconds, Text, checked
-from ..base import Reward, Scores, WarnOnce, make_reward
+from ..base import Reward, make_reward
+from ..columns import WarnOnce
 from ..text import Turns, content_of, messages_of, text_of
+from ..values import Scores
 from ..worker import Unfinished, Worker
 from . import choices
 from .comparison import equal

@@ -6,7 +6,7 @@ from contextlib import suppress
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from ..base import decoded
+from ..columns import decoded
 from .extraction import HEDGE, LONGEST_ANSWER, final_answer
 from .notation import TEXT, as_number, normalise
 from .working import Same

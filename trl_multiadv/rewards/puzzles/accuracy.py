@@ -7,7 +7,8 @@ from typing import Any
 
 from ...names import suggest
 from ...validation import Flag, Seconds, Text, checked
-from ..base import Reward, column_reward, decoded
+from ..base import Reward, column_reward
+from ..columns import decoded
 from ..text import Turns, after_thinking, last_block, text_of
 from ..worker import Unfinished, Worker
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..base import without_nulls
+from ..columns import without_nulls
 from ..reply import Parsed
 from ..text import Turns, assistant_turns, reply_of, text_of
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from ..base import decoded, without_nulls
+from ..columns import decoded, without_nulls
 from ..reply import Parsed
 from ..text import after_thinking
 from .calls import Call, calls_in, turns_of

@@ -1,7 +1,11 @@
-"""All that we read of GRPOTrainer, typed. If a release moves any of it, training stops rather than go on wrongly."""
+"""All that we read of GRPOTrainer, typed, in views of which each stage takes the smallest that serves it.
 
+If a release moves any of it, training stops rather than go on wrongly.
+"""
+
+from asyncio import AbstractEventLoop, run_coroutine_threadsafe
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from statistics import fmean
@@ -16,9 +20,10 @@ from transformers import GenerationConfig, TrainerState
 from trl.trainer import utils
 
 from ...fast.logprobs import Plain
-from ..config import BaseConfig
+from ...replacing import replaced
 from ..rollout import Batch, Inputs
 from .libraries import Config, Tokenizer
+from .safe_config import BaseConfig
 
 T = TypeVar("T")
 # Each prompt's ids, each prompt's images, and a processor's other outputs.
@@ -28,7 +33,7 @@ Tokenized = tuple[list[list[int]], list[list[object] | None] | None, dict[str, T
 def moved(what: str) -> RuntimeError:
     return RuntimeError(
         f"trl-multiadv cannot attach to TRL {trl.__version__}: {what}. Training would not use the estimator's "
-        "advantages. Upgrade trl-multiadv, or install a TRL release from 1.14.2 to 1.20.0."
+        "advantages. Upgrade trl-multiadv, or install TRL 1.20."
     )
 
 
@@ -56,12 +61,7 @@ def built_in_memory(model: Any) -> bool:
     return not utils.get_config_model_id(model.config)
 
 
-def redacted(texts: list[T]) -> list[T]:
-    """As TRL logs its own prompts and completions: without credentials, in the releases that remove them."""
-    return getattr(utils, "redact_secrets", list)(texts)
-
-
-class Table(TypedDict):
+class CompletionsTable(TypedDict):
     """The latest completions of all ranks, which TRL prints and saves."""
 
     prompt: deque[object]
@@ -75,13 +75,13 @@ class Table(TypedDict):
 class _Field(Generic[T]):
     """An attribute of the trainer. `when` says whether it exists at the start; `inherited` skips our override."""
 
-    def __init__(self, name: str = "", when: Callable[["TRL"], bool] = lambda _: True, inherited: bool = False) -> None:
+    def __init__(self, name: str = "", when: Callable[[Any], bool] = lambda _: True, inherited: bool = False) -> None:
         self.name, self.when, self.inherited = name, when, inherited
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = self.name or name
 
-    def __get__(self, adapter: "TRL", owner: type | None = None) -> T:
+    def __get__(self, adapter: "RunView", owner: type | None = None) -> T:
         try:
             return getattr(
                 super(adapter._subclass, adapter._trainer) if self.inherited else adapter._trainer, self.name
@@ -89,86 +89,25 @@ class _Field(Generic[T]):
         except AttributeError:
             raise moved(f"GRPOTrainer has no attribute {self.name}") from None
 
-    def __set__(self, adapter: "TRL", value: T) -> None:
+    def __set__(self, adapter: "RunView", value: T) -> None:
         setattr(adapter._trainer, self.name, value)
 
 
-class TRL:
-    """A live view of one trainer. Making it reads every field, so nothing can be read without being checked."""
+class RunView:
+    """The settings, the processes, the data and the model."""
+
+    _trainer: trl.GRPOTrainer
+    _subclass: type[Any]
 
     args = _Field[BaseConfig]()
     accelerator = _Field[Accelerator]()
     state = _Field[TrainerState]()
     is_in_train = _Field[bool]()
-    _callbacks = _Field[Any]("callback_handler")
-    _control = _Field[object]("control")
-    output_dir = _Field[Callable[[object], str]]("_get_output_dir")
-
     model = _Field[nn.Module]()
-    model_wrapped = _Field[nn.Module]()
-    ref_model = _Field[nn.Module | None]()
-    optimizer = _Field[torch.optim.Optimizer]()
-    lr_scheduler = _Field[Any]()
-    hub_model_id = _Field[str | None]()
-    is_fsdp_enabled = _Field[bool]()
-    tokenizer = _Field[Tokenizer]("_tokenizer")
-    eos_token_ids = _Field[list[int]]()
     train_dataset = _Field[Dataset]()
     eval_dataset = _Field[Dataset | dict[str, Dataset]]()
-    chat_template = _Field[str | None]()
-    template_kwargs = _Field[dict[str, object]]("chat_template_kwargs")
-    processor = _Field[Tokenizer]("processing_class")
-    reads_images = _Field[bool]("_is_vlm")
-
-    reward_funcs = _Field[list[Callable[..., object]]]()
-    reward_names = _Field[list[str]]("reward_func_names")
-    reward_weights = _Field[Tensor]()
-    reward_processing_classes = _Field[list[object]]()
-
     num_generations = _Field[int]()
     num_generations_eval = _Field[int]()
-    temperature = _Field[float]()
-    tools = _Field[Sequence[object]]()
-    environment_factories = _Field[Mapping[str | None, Callable[[], object]] | None]()
-    use_vllm = _Field[bool]()
-    use_transformers_continuous_batching = _Field[bool]()
-    _vllm = _Field[Any]("vllm_generation", when=lambda self: self.use_vllm)
-    step_in_vllm = _Field[int]("_last_loaded_step", when=lambda self: self.use_vllm)
-    _generation_config = _Field[GenerationConfig]("generation_config", when=lambda self: not self.use_vllm)
-    _generation_kwargs = _Field[dict[str, object]]("generation_kwargs", when=lambda self: not self.use_vllm)
-
-    loss_type = _Field[str]()
-    beta = _Field[float]()
-    top_entropy_quantile = _Field[float]()
-    entropy_bonus_enabled = _Field[bool]("_entropy_bonus_enabled")
-    aux_loss_enabled = _Field[bool]()
-    # The training loop sets this one, at every optimizer step.
-    accumulation_steps = _Field[int]("current_gradient_accumulation_steps", when=lambda _: False)
-    num_iterations = _Field[int]()
-    micro_steps = _Field[int]("_step")
-    micro_batches = _Field[list[Batch] | None]("_buffered_inputs")
-
-    metrics = _Field[dict[str, defaultdict[str, list[float]]]]("_metrics")
-    table = _Field[Table]("_logs")
-    _pending_metrics = _Field[dict[str, list[float]]]()
-    _pending_extra_logs = _Field[dict[str, list[object]]]()
-    logs_completions = _Field[bool]("log_completions")
-    completions_to_print = _Field[int | None]("num_completions_to_print")
-
-    tokenize = _Field[Callable[[list[object]], Tokenized]]("_tokenize_prompts", inherited=True)
-    _generate_and_score = _Field[Callable[[Inputs], Batch]]("_generate_and_score_completions", inherited=True)
-    calculate_rewards = _Field[Callable[..., Tensor]]("_calculate_rewards", inherited=True)
-    loss = _Field[Callable[[nn.Module, Batch], Tensor]]("_compute_loss", inherited=True)
-    plain_logprobs = _Field[Plain]("_get_per_token_logps_and_entropies", inherited=True)
-    logprobs = _Field[Plain]("_get_per_token_logps_and_entropies")
-
-    def __init__(self, trainer: trl.GRPOTrainer, subclass: type[Any]) -> None:
-        self._trainer, self._subclass = trainer, subclass
-        for field in vars(TRL).values():
-            if isinstance(field, _Field) and field.when(self):
-                field.__get__(self)
-        if missing := Table.__required_keys__ - self.table.keys():
-            raise moved(f"GRPOTrainer no longer keeps {min(missing)} in _logs")
 
     @property
     def training(self) -> bool:
@@ -182,6 +121,31 @@ class TRL:
     def device(self) -> torch.device:
         return self.accelerator.device
 
+    def unwrap(self, model: nn.Module) -> nn.Module:
+        return self.accelerator.unwrap_model(model)
+
+    def gather(self, values: Tensor) -> Tensor:
+        return self.accelerator.gather(values)
+
+    def own_rows(self, total: int) -> slice:
+        """This rank's part of the completions of all ranks. A group can span two parts."""
+        count, rank = total // self.accelerator.num_processes, self.accelerator.process_index
+        return slice(rank * count, (rank + 1) * count)
+
+
+class TextView(RunView):
+    """How prompts become tokens."""
+
+    tokenizer = _Field[Tokenizer]("_tokenizer")
+    eos_token_ids = _Field[list[int]]()
+    chat_template = _Field[str | None]()
+    template_kwargs = _Field[dict[str, object]]("chat_template_kwargs")
+    processor = _Field[Tokenizer]("processing_class")
+    reads_images = _Field[bool]("_is_vlm")
+    tools = _Field[Sequence[object]]()
+    environment_factories = _Field[Mapping[str | None, Callable[[], object]] | None]()
+    tokenize = _Field[Callable[[list[object]], Tokenized]]("_tokenize_prompts", inherited=True)
+
     @property
     def own_chat_template(self) -> object:
         """The model's own, in place of which TRL may train with `chat_template`."""
@@ -190,6 +154,34 @@ class TRL:
     @property
     def model_config(self) -> Config:
         return cast(Config, self.model.config)
+
+    def tokenize_with(self, tools: Sequence[object], options: Mapping[str, object], prompts: list[object]) -> Tokenized:
+        """TRL renders the trainer's own tools and options. They are put back at once, or it would run these tools."""
+        own = self.tools, self.template_kwargs
+        self.tools, self.template_kwargs = tools, {**self.template_kwargs, **options}
+        try:
+            return self.tokenize(prompts)
+        finally:
+            self.tools, self.template_kwargs = own
+
+    def chat_text(self, messages: list[object], opens_turn: bool) -> str:
+        options = {"chat_template": self.chat_template, "add_generation_prompt": opens_turn, **self.template_kwargs}
+        return self.processor.apply_chat_template(messages, tokenize=False, **options)
+
+
+class ModelView(RunView):
+    """How the model is wrapped and sharded, and how it scores and samples."""
+
+    model_wrapped = _Field[nn.Module]()
+    ref_model = _Field[nn.Module | None]()
+    is_fsdp_enabled = _Field[bool]()
+    temperature = _Field[float]()
+    use_vllm = _Field[bool]()
+    use_transformers_continuous_batching = _Field[bool]()
+    step_in_vllm = _Field[int]("_last_loaded_step", when=lambda self: self.use_vllm)
+    entropy_bonus_enabled = _Field[bool]("_entropy_bonus_enabled")
+    plain_logprobs = _Field[Plain]("_get_per_token_logps_and_entropies", inherited=True)
+    logprobs = _Field[Plain]("_get_per_token_logps_and_entropies")
 
     @property
     def uses_deepspeed(self) -> bool:
@@ -215,40 +207,70 @@ class TRL:
         """The model's method that TRL samples with."""
         return self.accelerator.unwrap_model(self.model_wrapped).generate
 
-    def unwrap(self, model: nn.Module) -> nn.Module:
-        return self.accelerator.unwrap_model(model)
 
-    def gather(self, values: Tensor) -> Tensor:
-        return self.accelerator.gather(values)
+class LossView(ModelView):
+    """TRL's loss, and its place among the micro-batches."""
 
-    def announce_save(self) -> None:
-        self._control = self._callbacks.on_save(self.args, self.state, self._control)
+    loss_type = _Field[str]()
+    beta = _Field[float]()
+    top_entropy_quantile = _Field[float]()
+    aux_loss_enabled = _Field[bool]()
+    # The training loop sets this one, at every optimizer step.
+    accumulation_steps = _Field[int]("current_gradient_accumulation_steps", when=lambda _: False)
+    num_iterations = _Field[int]()
+    micro_steps = _Field[int]("_step")
+    micro_batches = _Field[list[Batch] | None]("_buffered_inputs")
+    loss = _Field[Callable[[nn.Module, Batch], Tensor]]("_compute_loss", inherited=True)
 
-    def own_rows(self, total: int) -> slice:
-        """This rank's part of the completions of all ranks. A group can span two parts."""
-        count, rank = total // self.accelerator.num_processes, self.accelerator.process_index
-        return slice(rank * count, (rank + 1) * count)
 
-    def tokenize_with(self, tools: Sequence[object], options: Mapping[str, object], prompts: list[object]) -> Tokenized:
-        """TRL renders the trainer's own tools and options. They are put back at once, or it would run these tools."""
-        own = self.tools, self.template_kwargs
-        self.tools, self.template_kwargs = tools, {**self.template_kwargs, **options}
-        try:
-            return self.tokenize(prompts)
-        finally:
-            self.tools, self.template_kwargs = own
+class RewardView(RunView):
+    """The rewards, and the logs that they and TRL write."""
 
-    def chat_text(self, messages: list[object], opens_turn: bool) -> str:
-        options = {"chat_template": self.chat_template, "add_generation_prompt": opens_turn, **self.template_kwargs}
-        return self.processor.apply_chat_template(messages, tokenize=False, **options)
+    reward_funcs = _Field[list[Callable[..., object]]]()
+    reward_names = _Field[list[str]]("reward_func_names")
+    reward_weights = _Field[Tensor]()
+    reward_processing_classes = _Field[list[object]]()
+    _calculate_rewards = _Field[Callable[..., Tensor]](inherited=True)
+    _async_loop = _Field[AbstractEventLoop]("async_loop", when=lambda _: False)  # Only with an async reward or tool.
+    metrics = _Field[dict[str, defaultdict[str, list[float]]]]("_metrics")
+    table = _Field[CompletionsTable]("_logs")
+    _pending_metrics = _Field[dict[str, list[float]]]()
+    _pending_extra_logs = _Field[dict[str, list[object]]]()
+    logs_completions = _Field[bool]("log_completions")
+    completions_to_print = _Field[int | None]("num_completions_to_print")
 
-    def generate_and_score(self, inputs: Inputs) -> tuple[Batch, Table]:
+    def take_reward_figures(self) -> dict[str, float]:
+        """What rewards gave to `log_metric` outside `generate_and_score`. Their columns are dropped."""
+        figures = {name: fmean(values) for name, values in self._pending_metrics.items()}
+        self._pending_metrics.clear()
+        self._pending_extra_logs.clear()
+        return figures
+
+    def calculate_rewards(self, functions: Sequence[object], *batch: object) -> Tensor:
+        """Have TRL call `functions` with its keywords, and gather what they give from all ranks."""
+        with replaced(self._trainer, "reward_funcs", functions):
+            return self._calculate_rewards(*batch)
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run it where TRL runs async rewards and tools, since an async client stays bound to one loop."""
+        return run_coroutine_threadsafe(work, self._async_loop).result()
+
+
+class SamplingView(TextView, ModelView, RewardView):
+    """All that it takes to make a batch."""
+
+    _vllm = _Field[Any]("vllm_generation", when=lambda self: self.use_vllm)
+    _generation_config = _Field[GenerationConfig]("generation_config", when=lambda self: not self.use_vllm)
+    _generation_kwargs = _Field[dict[str, object]]("generation_kwargs", when=lambda self: not self.use_vllm)
+    _generate_and_score = _Field[Callable[[Inputs], Batch]]("_generate_and_score_completions", inherited=True)
+
+    def generate_and_score(self, inputs: Inputs) -> tuple[Batch, CompletionsTable]:
         """The batch, and the rows that TRL would have added to its table. The record chooses what that shows."""
         shown = self.table
         empty: dict[str, object] = {
             key: deque() if isinstance(each, deque) else defaultdict(deque) for key, each in shown.items()
         }
-        rows = self.table = cast(Table, empty)
+        rows = self.table = cast(CompletionsTable, empty)
         try:
             batch = self._generate_and_score(inputs)
         finally:
@@ -257,13 +279,6 @@ class TRL:
         if keys != ["advantages"] or getattr(batch["advantages"], "shape", None) != (len(inputs),):
             raise moved("_generate_and_score_completions did not return one advantage per completion as 'advantages'")
         return batch, rows
-
-    def take_reward_figures(self) -> dict[str, float]:
-        """What rewards gave to `log_metric` outside `generate_and_score`. Their columns are dropped."""
-        figures = {name: fmean(values) for name, values in self._pending_metrics.items()}
-        self._pending_metrics.clear()
-        self._pending_extra_logs.clear()
-        return figures
 
     def rename_vllm_option(self, name: str, **options: object) -> None:
         """Give vLLM's sampling `options` in place of the user's `name`."""
@@ -308,3 +323,29 @@ class TRL:
                 use(self, _generation_config=config, _generation_kwargs=self._generation_kwargs | argmax)
             stack.callback(self.model.train, self.training)
             yield
+
+
+class SavingView(RunView):
+    """What checkpoints hold, and where they go."""
+
+    _callbacks = _Field[Any]("callback_handler")
+    _control = _Field[object]("control")
+    output_dir = _Field[Callable[[object], str]]("_get_output_dir")
+    optimizer = _Field[torch.optim.Optimizer]()
+    lr_scheduler = _Field[Any]()
+    hub_model_id = _Field[str | None]()
+
+    def announce_save(self) -> None:
+        self._control = self._callbacks.on_save(self.args, self.state, self._control)
+
+
+class TRL(SamplingView, LossView, SavingView):
+    """A live view of one trainer. Making it reads every field, so nothing can be read without being checked."""
+
+    def __init__(self, trainer: trl.GRPOTrainer, subclass: type[Any]) -> None:
+        self._trainer, self._subclass = trainer, subclass
+        for field in (each for view in TRL.__mro__ for each in vars(view).values()):
+            if isinstance(field, _Field) and field.when(self):
+                field.__get__(self)
+        if missing := CompletionsTable.__required_keys__ - self.table.keys():
+            raise moved(f"GRPOTrainer no longer keeps {min(missing)} in _logs")

@@ -6,11 +6,11 @@ from peft import PeftModel
 
 from ...fast.support import transformer_of
 from ...runs.files import BASE_FILE, write_record
-from .adapter import TRL
+from .adapter import RunView
 from .libraries import Transformer
 
 
-def save_beside_adapter(trl: TRL, folder: str | None) -> None:
+def save_beside_adapter(trl: RunView, folder: str | None) -> None:
     model, place = trl.unwrap(trl.model), Path(folder or trl.args.output_dir)
     if not (isinstance(model, PeftModel) and trl.args.should_save):
         return

@@ -9,7 +9,7 @@ import torch
 from trl import GRPOConfig
 
 from ...rewards.environment import has_own_reward
-from .adapter import TRL
+from .adapter import RewardView
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def own_weights_aside(args: GRPOConfig | None, functions: int) -> Iterator[None]
         args.reward_weights = weights
 
 
-def weigh_own_rewards(trl: TRL, environment: object, functions: int) -> None:
+def weigh_own_rewards(trl: RewardView, environment: object, functions: int) -> None:
     if isinstance(environment, AlreadyScored):
         for column in (trl.reward_funcs, trl.reward_names, trl.reward_processing_classes):
             del column[functions:]

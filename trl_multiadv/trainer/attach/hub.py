@@ -12,10 +12,10 @@ from typing import Any
 import transformers.trainer
 from peft import PeftModel
 
-from ...fast.linears import replaced
 from ...fast.support import transformer_of
+from ...replacing import replaced
 from ...runs.files import BASE_FILE
-from .adapter import TRL
+from .adapter import TextView
 
 _ALWAYS = ("README.md", "generation_config.json")
 _OF_ADAPTER = ("adapter_config.json", "adapter_model.safetensors", BASE_FILE)
@@ -23,7 +23,7 @@ _OF_MODEL = ("config.json", "model.safetensors", "model.safetensors.index.json",
 
 
 @contextmanager
-def only_the_model(trl: TRL) -> Iterator[None]:
+def only_the_model(trl: TextView) -> Iterator[None]:
     """A checkpoint that `hub_strategy` asks for still goes whole, into its own folder."""
     api = copy(transformers.trainer.hf_api())
     upload = api.upload_folder
@@ -36,7 +36,7 @@ def only_the_model(trl: TRL) -> Iterator[None]:
         yield
 
 
-def _listed(trl: TRL, folder: Path) -> list[str]:
+def _listed(trl: TextView, folder: Path) -> list[str]:
     model = trl.unwrap(trl.model)
     with TemporaryDirectory() as scratch:  # Only a tokenizer knows its files.
         trl.processor.save_pretrained(scratch)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from ..rollout import Inputs
-from .adapter import TRL
+from .adapter import TextView
 
 IMAGE_COLUMNS = ("image", "images")
 
@@ -15,7 +15,7 @@ class _WithoutImages(dict[str, object]):
         return key not in IMAGE_COLUMNS and super().__contains__(key)
 
 
-def with_usable_images(trl: TRL, rows: Inputs, warn: Callable[[str], None]) -> Inputs:
+def with_usable_images(trl: TextView, rows: Inputs, warn: Callable[[str], None]) -> Inputs:
     """The rows, with their image columns hidden unless the model has a picture to see in them."""
     columns = [name for name in IMAGE_COLUMNS if name in rows[0]]
     filled = [name for name in columns if any(_is_filled(row.get(name)) for row in rows)]
@@ -26,7 +26,7 @@ def with_usable_images(trl: TRL, rows: Inputs, warn: Callable[[str], None]) -> I
     return [_WithoutImages(row) for row in rows]
 
 
-def readable_result(trl: TRL, message: Mapping[str, object]) -> Mapping[str, object]:
+def readable_result(trl: TextView, message: Mapping[str, object]) -> Mapping[str, object]:
     """A tool's message, with a list as text. Many templates would write nothing for it."""
     if not isinstance(result := message["content"], list):
         return message

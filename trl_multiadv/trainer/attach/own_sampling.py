@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 
 from transformers import GenerationConfig
 
-from ...fast.linears import replaced
 from ...fast.support import transformer_of
-from .adapter import TRL
+from ...replacing import replaced
+from .adapter import ModelView
 from .libraries import Transformer
 
 # A model may have tokens that it must never write, such as the placeholder of an image.
@@ -15,7 +15,7 @@ _BARRED = "suppress_tokens"
 _KEPT = ("bos_token_id", "eos_token_id", "pad_token_id", _BARRED)
 
 
-def own_sampling(trl: TRL, warn: Callable[[str], None]) -> AbstractContextManager[None]:
+def own_sampling(trl: ModelView, warn: Callable[[str], None]) -> AbstractContextManager[None]:
     model: Transformer = transformer_of(trl.unwrap(trl.model))
     kept = {name: getattr(model.generation_config, name) for name in _KEPT}
     if kept[_BARRED] and not trl.use_vllm and _BARRED not in (trl.args.generation_kwargs or {}):

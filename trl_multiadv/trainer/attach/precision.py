@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from .adapter import TRL
+from .adapter import ModelView
 
 
 def trained_weights(model: object) -> dict[Tensor, Tensor]:
@@ -15,7 +15,7 @@ def trained_weights(model: object) -> dict[Tensor, Tensor]:
     return {parameter: parameter.data for parameter in parameters if parameter.requires_grad}
 
 
-def restore_qlora_adapters(trl: TRL, given: dict[Tensor, Tensor]) -> None:
+def restore_qlora_adapters(trl: ModelView, given: dict[Tensor, Tensor]) -> None:
     """Put the adapters of a quantized model back in float32, where PEFT keeps all others, with the `given` values."""
     quantized = any(getattr(trl.model, f"is_loaded_in_{bits}bit", False) for bits in (4, 8))
     # FSDP and ZeRO-3 gather parameters of one type, and DeepSpeed's optimizer has its own copy in float32.
@@ -27,7 +27,7 @@ def restore_qlora_adapters(trl: TRL, given: dict[Tensor, Tensor]) -> None:
 
 
 @contextmanager
-def model_preserved(trl: TRL) -> Iterator[None]:
+def model_preserved(trl: ModelView) -> Iterator[None]:
     """Continuous batching leaves the model in training mode, and under mixed precision in 16 bits."""
     if not trl.use_transformers_continuous_batching:
         yield

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from ...fast.linears import replaced
-from .adapter import TRL
+from ...replacing import replaced
+from .adapter import TextView
 
-KEY = "continue_final_message"
+PREFILL_KEY = "continue_final_message"
 
 
 def begins_reply(prompt: object) -> bool:
@@ -18,15 +18,15 @@ def begins_reply(prompt: object) -> bool:
 def template_options(given: object, prompt: object) -> dict[str, object]:
     """The keywords of `apply_chat_template` for one prompt, from the `given` chat_template_kwargs."""
     options = dict(given) if isinstance(given, Mapping) else {}
-    continues = bool(options.pop(KEY, False)) and begins_reply(prompt)
-    return options | {"add_generation_prompt": not continues} | ({KEY: True} if continues else {})
+    continues = bool(options.pop(PREFILL_KEY, False)) and begins_reply(prompt)
+    return options | {"add_generation_prompt": not continues} | ({PREFILL_KEY: True} if continues else {})
 
 
 class Prefill:
-    def __init__(self, trl: TRL, warn: Callable[[str], None]) -> None:
+    def __init__(self, trl: TextView, warn: Callable[[str], None]) -> None:
         self._trl, self._warn = trl, warn
         trl.template_kwargs = dict(trl.template_kwargs)
-        self._continues = bool(trl.template_kwargs.pop(KEY, False))
+        self._continues = bool(trl.template_kwargs.pop(PREFILL_KEY, False))
 
     def tokenizing(self, prompts: list[object]) -> AbstractContextManager[None]:
         if not any(map(begins_reply, prompts)):
@@ -34,13 +34,13 @@ class Prefill:
         if not self._continues:
             self._warn(
                 "A prompt ends with the assistant's message, so the model starts another. To have it continue that "
-                f"message, set {KEY} in chat_template_kwargs."
+                f"message, set {PREFILL_KEY} in chat_template_kwargs."
             )
             return nullcontext()
         render = self._trl.processor.apply_chat_template
 
         def one_by_one(conversation: list[object], **options: Any) -> dict[str, list[object]]:
-            parts = [render([each], **template_options(options | {KEY: True}, each)) for each in conversation]
+            parts = [render([each], **template_options(options | {PREFILL_KEY: True}, each)) for each in conversation]
             return {name: [part[name][0] for part in parts] for name in parts[0]}
 
         return replaced(self._trl.processor, "apply_chat_template", one_by_one)

@@ -2,7 +2,7 @@
 
 import copyreg
 from copy import deepcopy
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from trl import GRPOConfig
 
@@ -33,6 +33,23 @@ class SafeConfig(GRPOConfig):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return _with_state(type(self), deepcopy(vars(self), memo))
+
+
+if TYPE_CHECKING:
+
+    class BaseConfig(SafeConfig):
+        """GRPOConfig with the types that its fields have once it is built."""
+
+        output_dir: str
+        disable_tqdm: bool
+        report_to: list[str]
+        model_init_kwargs: dict[str, Any]
+        num_generations: int
+        generation_batch_size: int
+        steps_per_generation: int
+
+else:
+    BaseConfig = SafeConfig
 
 
 def made_safe(args: GRPOConfig | None) -> GRPOConfig | None:

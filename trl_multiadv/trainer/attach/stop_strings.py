@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, StoppingCriteriaList, StopStringCriteria
 
-from ...fast.linears import replaced
-from .adapter import TRL
+from ...replacing import replaced
+from .adapter import SamplingView
 from .libraries import Config
 
 KEY = "stop_strings"
@@ -27,7 +27,7 @@ def stop_strings_of(generation_kwargs: object) -> list[str]:
 class StopStrings:
     """A completion keeps the token that completes the string, and gains no end token."""
 
-    def __init__(self, trl: TRL) -> None:
+    def __init__(self, trl: SamplingView) -> None:
         self._trl, strings = trl, stop_strings_of(trl.args.generation_kwargs)
         self._matches = StopStringCriteria(trl.tokenizer, strings) if strings else None
         if strings and trl.use_vllm:

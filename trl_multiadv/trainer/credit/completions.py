@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from ...estimators.noise import explain_with_noise
-from ..options.setup import Setup
 from ..rollout import Rollout
+from ..setup import Setup
 from ..stages import Assignment
 
 

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from ...fast.packing import Packing
 from ...fast.support import diverted
-from ..attach.adapter import TRL
+from ..attach.adapter import ModelView
 from ..rollout import Batch, sequences, written
 from ..speed.fast_path import FastPath
 
 
 @torch.no_grad()
-def hidden_states(trl: TRL, fast: FastPath, batch: Batch) -> list[Tensor]:
+def hidden_states(trl: ModelView, fast: FastPath, batch: Batch) -> list[Tensor]:
     """[tokens, features] for each micro-batch of this rank's rows, in reading order."""
     size = trl.args.per_device_train_batch_size if trl.training else trl.args.per_device_eval_batch_size
     ids, mask = sequences(batch)
@@ -26,11 +26,11 @@ def hidden_states(trl: TRL, fast: FastPath, batch: Batch) -> list[Tensor]:
         return [read(trl, *rows) for rows in zip(ids.split(size), mask.split(size), wanted.split(size), strict=True)]
 
 
-def _padded(trl: TRL, ids: Tensor, mask: Tensor, wanted: Tensor) -> Tensor:
+def _padded(trl: ModelView, ids: Tensor, mask: Tensor, wanted: Tensor) -> Tensor:
     return _run(trl, ids, mask)[:, -wanted.size(1) - 1 : -1][wanted]
 
 
-def _packed(trl: TRL, ids: Tensor, mask: Tensor, wanted: Tensor) -> Tensor:
+def _packed(trl: ModelView, ids: Tensor, mask: Tensor, wanted: Tensor) -> Tensor:
     # A branch starts at the prompt's last token, which even a row that is masked out has.
     width = wanted.size(1)
     branches = mask[:, -width:].bool()
@@ -44,7 +44,7 @@ def _packed(trl: TRL, ids: Tensor, mask: Tensor, wanted: Tensor) -> Tensor:
     return states[0, -int(branches.sum()) :][wanted[branches]]
 
 
-def _run(trl: TRL, ids: Tensor, mask: Tensor, inputs: Mapping[str, object] | None = None) -> Tensor:
+def _run(trl: ModelView, ids: Tensor, mask: Tensor, inputs: Mapping[str, object] | None = None) -> Tensor:
     """What the backbone gives while TRL scores the last column. Its pass gathers shards and sets the precision."""
     # A stand-in is shorter than the packed sequence.
     with diverted(trl.unwrap(trl.model), lambda states: states[:, -ids.size(1) :], inputs) as found:

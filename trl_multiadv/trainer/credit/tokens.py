@@ -12,9 +12,9 @@ from ...estimators.explain import Explanation, explain
 from ...estimators.gae import returns, token_advantages
 from ...estimators.stats import Moments
 from ...fast.support import head_of
-from ..attach.adapter import TRL
-from ..options.setup import Setup
+from ..attach.adapter import ModelView
 from ..rollout import Rollout, written
+from ..setup import Setup
 from ..speed.fast_path import FastPath
 from ..stages import Assignment, ByTurn
 from .critic import Critic
@@ -24,7 +24,7 @@ from .hidden_states import hidden_states
 class CriticCredit:
     """Grids are [completions of all ranks, tokens that the model wrote, ...], so a tool's output takes no place."""
 
-    def __init__(self, trl: TRL, fast: FastPath, setup: Setup) -> None:
+    def __init__(self, trl: ModelView, fast: FastPath, setup: Setup) -> None:
         self._trl, self._fast, self._setup = trl, fast, setup
         rate, add_up = setup.options.critic_learning_rate, lambda each: trl.accelerator.reduce(each, "sum")
         self.critic = Critic(setup.names, head_of(trl.model).in_features, rate, trl.args.seed, trl.device, add_up)

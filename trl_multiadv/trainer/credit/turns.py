@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ...estimators.explain import Explanation
 from ...estimators.noise import explain_with_noise
-from ..options.setup import Setup
 from ..rollout import Rollout
+from ..setup import Setup
 from ..stages import Assignment, ByTurn
 
 

@@ -2,22 +2,17 @@
 
 from collections.abc import Mapping
 
-from ...targets import KL
-from ..attach.adapter import TRL
-from ..options.setup import Setup
-
-METRIC = "reward_without_targets"
+from ...targets.bounds import KL, METRIC, Target
+from ..attach.adapter import RunView
+from ..setup import Setup
 
 
-def rank_by_fixed_weights(trl: TRL, setup: Setup) -> None:
+def rank_by_fixed_weights(trl: RunView, setup: Setup) -> None:
     """The total reward and the loss move with the targets' weights, so they cannot compare two checkpoints."""
-    if setup.all_targets and (trl.args.metric_for_best_model or "").removeprefix("eval_") in ("loss", "reward"):
+    if setup.targets() and (trl.args.metric_for_best_model or "").removeprefix("eval_") in ("loss", "reward"):
         trl.args.metric_for_best_model, trl.args.greater_is_better = METRIC, True
 
 
-def meets_targets(metrics: Mapping[str, float | None], setup: Setup) -> bool:
-    keys = {name: f"eval_rewards/{name}/mean" for name in setup.named_targets}
-    means = {name: metrics.get(keys.get(name, f"eval_{KL}")) for name in setup.all_targets}
-    return all(
-        (mean := means[name]) is not None and target.gap(mean) <= 0 for name, target in setup.all_targets.items()
-    )
+def meets_targets(metrics: Mapping[str, float | None], targets: Mapping[str, Target]) -> bool:
+    means = {name: metrics.get(f"eval_rewards/{name}/mean", metrics.get(f"eval_{KL}")) for name in targets}
+    return all((mean := means[name]) is not None and target.gap(mean) <= 0 for name, target in targets.items())

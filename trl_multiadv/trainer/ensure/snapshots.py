@@ -8,15 +8,15 @@ from accelerate.utils import broadcast, broadcast_object_list
 from torch import nn
 
 from ...runs import checkpoints
-from ..attach.adapter import TRL
+from ...targets.blend import Mix
+from ..attach.adapter import ModelView
 from ..attach.vllm_engine import expire_weights
-from .blend import Mix
 
 
 class Snapshots:
     """Only the main process touches the files. Every rank must make each call."""
 
-    def __init__(self, trl: TRL, folder: Path) -> None:
+    def __init__(self, trl: ModelView, folder: Path) -> None:
         self._trl, self.folder, self._is_main = trl, folder, trl.accelerator.is_main_process
 
     def save(self, name: str) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-from ..attach.adapter import TRL
+from ..attach.adapter import ModelView
 
 # Steps in a row. Under float16 the loss scale may have to halve many times.
 PATIENCE, FLOAT16_PATIENCE = 10, 30
@@ -20,7 +20,7 @@ class Diverged(ValueError, FloatingPointError):
 
 
 class Finite:
-    def __init__(self, trl: TRL, warn: Callable[[str], None]) -> None:
+    def __init__(self, trl: ModelView, warn: Callable[[str], None]) -> None:
         self._trl, self._warn = trl, warn
         self._skipped = self._taken = self._in_a_row = 0
         self._cleared: Tensor | None = None  # Whether a hook has met such a gradient in this step.

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
-from ..attach.adapter import TRL
-from ..options.setup import Setup
+from ..attach.adapter import ModelView
 from ..rollout import Batch, sequences, written
+from ..setup import Setup
 
 ROWS = 16  # Of each rank.
 # The KL of a whole completion. It bounds the change of a 0/1 reward's mean by sqrt(KL / 2), which here is 0.03.
@@ -19,7 +19,7 @@ BARELY = 0.002
 class Movement(TrainerCallback):
     """Scores some of the first batch's completions at the start and again later, so it needs no reference model."""
 
-    def __init__(self, trl: TRL, setup: Setup, warn: Callable[[str], None]) -> None:
+    def __init__(self, trl: ModelView, setup: Setup, warn: Callable[[str], None]) -> None:
         self._trl, self._warn = trl, warn
         self._idle_steps = setup.options.critic_warmup_steps if setup.estimator.method.needs_critic else 0
         self._rows_a_pass = 1 if setup.options.micro_batch_tokens else trl.args.per_device_train_batch_size

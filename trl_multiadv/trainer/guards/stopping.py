@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ..attach.adapter import TRL
+from ..attach.adapter import SavingView
 
 SAVE_SECONDS = 30 * 60
 _ECHO_SECONDS = 1  # A launcher passes on a signal that its processes may have had already.
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 class Stopping(TrainerCallback):
     """The ranks compare notes after each step, so a signal to one stops them all at the same step."""
 
-    def __init__(self, trl: TRL) -> None:
+    def __init__(self, trl: SavingView) -> None:
         self._trl = trl
         self._handlers: dict[int, Any] = {}  # Those that ours stand in for.
         self._signal, self._signal_time = 0, 0.0

@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor, nn
 
-from ..attach.adapter import TRL
-from ..options.setup import Setup
-from ..record.logs import Logs
+from ..attach.adapter import LossView
+from ..attach.logs import Logs
 from ..rollout import Batch, sequences, written
+from ..setup import Setup
 from ..speed.fast_path import FastPath
 from ..speed.micro_batches import by_prompt
 
 
 class LogRatioLoss:
-    def __init__(self, trl: TRL, fast: FastPath, setup: Setup, logs: Logs) -> None:
+    def __init__(self, trl: LossView, fast: FastPath, setup: Setup, logs: Logs) -> None:
         self._trl, self._fast, self._setup, self._logs = trl, fast, setup, logs
 
     def arrange(self, batch: Batch, shuffled: list[Batch]) -> list[Batch]:

@@ -13,7 +13,7 @@ from .log_ratio import LogRatioLoss
 
 class Pacs(LogRatioLoss):
     def prepare(self, rollout: Rollout, weights: Tensor) -> None:
-        labels = pacs_labels(rollout.rewards, weights, self._trl.reward_names)
+        labels = pacs_labels(rollout.rewards, weights, self._setup.names)
         rollout.batch["pacs_labels"] = rollout.own(labels, padding=torch.nan)
 
     def arrange(self, batch: Batch, shuffled: list[Batch]) -> list[Batch]:

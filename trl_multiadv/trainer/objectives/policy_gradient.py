@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from ...fast.logprobs import LogProbs
-from ..attach.adapter import TRL
-from ..options.setup import Setup
-from ..record.logs import Logs
+from ..attach.adapter import LossView
+from ..attach.logs import Logs
 from ..rollout import Batch, Rollout, tensors
+from ..setup import Setup
 from ..speed.fast_path import FastPath, Scorer
 from ..speed.micro_batches import as_shuffled, by_prompt, span
 from ..speed.skipping import Skipping, idle_rows
@@ -20,7 +20,7 @@ _SEPARABLE_LOSSES = ("grpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo
 
 
 class PolicyGradient:
-    def __init__(self, trl: TRL, fast: FastPath, setup: Setup, logs: Logs) -> None:
+    def __init__(self, trl: LossView, fast: FastPath, setup: Setup, logs: Logs) -> None:
         self._trl, self._fast, self._logs, self._skipping = trl, fast, logs, Skipping(trl, fast, logs)
         self._scored: list[Batch] = []  # The micro-batches of this span so far, each with its scores.
 

@@ -2,35 +2,45 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import TypeVar
 
 from datasets import Dataset
 from torch import nn
 from trl import GRPOConfig
 
+from ...combinations import F, Uses, refuse_clashes
+from ...data.task_rows import rows_by_task
 from ...estimators.inputs import as_weights
 from ...estimators.noise import Noise
 from ...estimators.registry import DEFAULT_ESTIMATOR, Estimator, resolve_estimator
 from ...names import suggest
-from ...rewards.base import ranks
+from ...rewards.base import specs_of
 from ...rewards.classifier import ACCESS_OPTIONS, outline
-from ...rewards.inspection import is_per_turn, name_of
-from ...targets import KL, Need
-from ...weights.schedules import parse_schedule
+from ...rewards.inspection import RewardFunc, name_of
+from ...rewards.spec import BY_NAME, RewardSpec, unique_names, with_settings
+from ...schedules import parse_schedule
+from ...targets.bounds import KL, Need
+from ...validation import errors_about
 from ..attach.environments import check_weight_count, own_reward_names
 from ..attach.libraries import Transformer
 from ..config import MultiAdvConfig
 from ..objectives import OBJECTIVES
-from ..sources.reward_guard import unique_names
-from ..sources.tasks import rows_by_task
+from ..setup import OwnOptions, Setup
 from . import features
-from .combinations import F, Uses, refuse_clashes
-from .setup import OwnOptions, Setup
 from .tasks import check_tasks
 
 T = TypeVar("T")
 _CENTRED = resolve_estimator("dr_grpo")  # This is ROVER's target, and it shows how the rewards share PACS's.
+
+
+def read_rewards(functions: Sequence[object], names: Sequence[str] | None = None) -> list[RewardSpec]:
+    """Without TRL's `names`, a reward model has a stand-in for its name."""
+    plain: list[RewardFunc | None] = [
+        each if callable(each) and not isinstance(each, nn.Module) else None for each in functions
+    ]
+    names = [name_of(each) if each else "model" for each in plain] if names is None else names
+    return specs_of(plain, unique_names(names))
 
 
 def check_before_loading(
@@ -39,18 +49,18 @@ def check_before_loading(
     dataset: object,
     choice: object,
     keywords: Mapping[str, object],
-) -> Callable[[tuple[str, ...]], Setup]:
-    """Check all that can be, and return the setup as a function of the names that TRL will give the rewards."""
+) -> Callable[[Sequence[RewardSpec]], Setup]:
+    """Check all that can be, and return the setup as a function of the rewards, once TRL has loaded and named them."""
     for index, each in enumerate(functions):
         if not callable(each) and not isinstance(each, str):
             raise ValueError(f"reward_funcs[{index}] is {each!r}. Give a function, a reward model or a model's name.")
     own = own_reward_names(keywords.get("environment_factory"))
     if args and args.reward_weights is not None and (own is not None or len(args.reward_weights) < len(functions)):
         check_weight_count(len(args.reward_weights), len(functions), own or [])
-    setup_for = lru_cache(_check_config(args, choice, functions, dataset, keywords))
-    plain = [name_of(each) for each in functions if callable(each) and not isinstance(each, nn.Module)]
-    if own is not None and len(plain) == len(functions):  # Otherwise TRL has yet to name some rewards.
-        setup_for(tuple(unique_names(plain + own)))
+    specs = read_rewards(functions)
+    setup_for = _check_config(args, choice, specs, dataset, keywords)
+    if own is not None and not any(spec.scored_by_trl for spec in specs):
+        setup_for(read_rewards(functions, [*(spec.name for spec in specs), *own]))
     loading: dict[str, object] = {"trust_remote_code": getattr(args, "trust_remote_code", False)}
     loading |= getattr(args, "model_init_kwargs", None) or {}
     for name in (each for each in functions if isinstance(each, str)):  # TRL would make up a head that is missing.
@@ -60,11 +70,9 @@ def check_before_loading(
     return setup_for
 
 
-def check_setup(
-    args: object, names: Sequence[str], functions: Sequence[object] = (), keywords: Mapping[str, object] = {}
-) -> Setup:
+def check_setup(args: object, specs: Sequence[RewardSpec], keywords: Mapping[str, object] = {}) -> Setup:
     """`args` is a config, or any object with some of `MultiAdvConfig`'s fields."""
-    return _check_config(args, None, functions, None, keywords)(tuple(names))
+    return _check_config(args, None, specs, None, keywords)(specs)
 
 
 def own_options(args: object) -> OwnOptions:
@@ -78,10 +86,10 @@ def _given(args: object, name: str) -> object:
 def _check_config(
     args: object,
     choice: object,
-    functions: Sequence[object],
+    specs: Sequence[RewardSpec],
     dataset: object,
     keywords: Mapping[str, object],
-) -> Callable[[tuple[str, ...]], Setup]:
+) -> Callable[[Sequence[RewardSpec]], Setup]:
     given, options = partial(_given, args), own_options(args)
     choice, uses = given("estimator") if choice is None else choice, dict(features.of_arguments(dataset, keywords))
     if given("loss_type") in OBJECTIVES:
@@ -90,18 +98,16 @@ def _check_config(
     estimator = resolve_estimator(choice, options.estimator_kwargs, has_critic=True)
     if options.reward_weights is not None:
         as_weights(options.reward_weights, len(options.reward_weights))
-    per_turn = {at: name_of(each) for at, each in enumerate(functions) if callable(each) and is_per_turn(each)}
-    refuse_clashes(uses := {**uses, **features.of_config(args, options, estimator, per_turn.values())})
+    per_turn = [spec.name for spec in specs if spec.per_turn]
+    refuse_clashes(uses := {**uses, **features.of_config(args, options, estimator, per_turn)})
     check_tasks(options.task_column, options.task_shares, dataset)
     if isinstance(args, GRPOConfig):
         _refuse_trl_aggregation(args)
         _check_values(args, options, estimator)
-    gated = [at for at, each in enumerate(functions) if getattr(each, "gated", False)]
-    rankings = [at for at, each in enumerate(functions) if ranks(each)]
     tasks = [task for task, share in options.task_shares.items() if share] if options.task_shares else None
     if tasks is None and options.reward_targets and options.task_column and isinstance(dataset, Dataset):
         tasks = list(filter(None, rows_by_task(dataset, options.task_column)))
-    return partial(_check_names, options, estimator, list(per_turn), gated, rankings, tasks, uses)
+    return partial(_check_names, options, estimator, tasks, uses)
 
 
 def _check_values(args: GRPOConfig, options: OwnOptions, estimator: Estimator) -> None:
@@ -145,34 +151,25 @@ def _refuse_trl_aggregation(args: GRPOConfig) -> None:
 def _check_names(
     options: OwnOptions,
     estimator: Estimator,
-    per_turn: list[int],
-    gated: list[int],
-    rankings: list[int],
     tasks: Collection[str] | None,
     uses: Uses,
-    reward_names: tuple[str, ...],
+    given: Sequence[RewardSpec],
 ) -> Setup:
-    names = list(reward_names)
+    specs = with_settings(given, dict(options))
+    names = [spec.name for spec in specs]
 
-    def column(option: str, name: str) -> int:
-        if name not in names:
-            raise ValueError(f"`{option}` names {name!r}, which is not a reward. {suggest(name, names)}")
-        return names.index(name)
-
-    def by_column(option: str, specs: Mapping[str, object] | None, parse: Callable[[object, str], T]) -> dict[int, T]:
+    def by_column(option: str, parse: Callable[[object, str], T]) -> dict[int, T]:
         parsed = {}
-        for name, spec in (specs or {}).items():
-            index = column(option, name)
-            try:
-                parsed[index] = parse(spec, name)
-            except ValueError as error:
-                raise ValueError(f"`{option}` for reward {name!r}: {error}") from error
+        for index, spec in enumerate(specs):
+            if (value := getattr(spec, BY_NAME[option])) is not None:
+                with errors_about(f"`{option}` for reward {spec.name!r}"):
+                    parsed[index] = parse(value, spec.name)
         return parsed
 
     estimator.check_reward_count(len(names))
-    schedules = by_column("reward_schedules", options.reward_schedules, partial(parse_schedule, names=names))
-    noise = by_column("reward_noise", options.reward_noise, lambda spec, _: Noise.parse(spec))
-    stated = by_column("reward_targets", options.reward_targets, lambda spec, _: Need.by_task(spec))
+    schedules = by_column("reward_schedules", partial(parse_schedule, names=names))
+    noise = by_column("reward_noise", lambda spec, _: Noise.parse(spec))
+    stated = by_column("reward_targets", lambda spec, _: Need.by_task(spec))
     needs = {index: by_task[None] for index, by_task in stated.items() if None in by_task}
     parts = [(index, task) for index, by_task in stated.items() for task in by_task if task is not None]
     needs |= {len(names) + place: stated[index][task] for place, (index, task) in enumerate(parts)}
@@ -187,9 +184,11 @@ def _check_names(
         estimator = replace(estimator, keywords=estimator.keywords | {"scale": scale})
     if len(set(taken := names + [KL] * (options.kl_at_most is not None))) < len(taken):
         raise ValueError(f"The figures of a bound are named {max(taken, key=taken.count)!r}. Rename that reward.")
-    sampled_by = options.dynamic_sampling_reward
-    sampling_reward = None if sampled_by is None else column("dynamic_sampling_reward", sampled_by)
-    by_turn = [names[index] for index in per_turn]
-    setup = Setup(names, options, estimator, schedules, noise, needs, sampling_reward, by_turn, uses, parts)
-    refuse_clashes({**uses, **features.of_rewards(setup, gated, rankings)})
+    if (sampled_by := options.dynamic_sampling_reward) not in (None, *names):
+        raise ValueError(
+            f"`dynamic_sampling_reward` names {sampled_by!r}, which is not a reward. {suggest(sampled_by, names)}"
+        )
+    sampling_reward = None if sampled_by is None else names.index(sampled_by)
+    setup = Setup(specs, names, options, estimator, schedules, noise, needs, sampling_reward, uses, parts)
+    refuse_clashes({**uses, **features.of_rewards(setup)})
     return setup

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sized
 from accelerate.utils import parse_flag_from_env
 from trl import GRPOConfig
 
+from ...combinations import F, Uses
 from ...estimators.registry import Estimator
-from ...weights.schedules import Curriculum
+from ...schedules import Curriculum
 from ..attach import prefill
 from ..attach.media import IMAGE_COLUMNS
 from ..attach.stop_strings import stop_strings_of
 from ..objectives import OBJECTIVES
-from .combinations import F, Uses
-from .setup import OwnOptions, Setup
+from ..setup import OwnOptions, Setup
 
 _LOSS_OPTIONS = (
     "delta entropy_coef epsilon epsilon_high importance_sampling_level off_policy_mask_threshold top_entropy_quantile "
@@ -58,7 +58,8 @@ def of_config(args: object, options: OwnOptions, estimator: Estimator, per_turn:
         F.STOP_STRINGS: bool(stop_strings_of(given("generation_kwargs"))),
         F.MASK_TRUNCATED: given("mask_truncated_completions"),
         F.CONTINUOUS_BATCHING: given("use_transformers_continuous_batching"),
-        F.PREFILL: isinstance(template := given("chat_template_kwargs"), Mapping) and bool(template.get(prefill.KEY)),
+        F.PREFILL: isinstance(template := given("chat_template_kwargs"), Mapping)
+        and bool(template.get(prefill.PREFILL_KEY)),
         F.VLLM: given("use_vllm"),
         F.VLLM_CORRECTION: given("use_vllm") and given("vllm_importance_sampling_correction"),
         F.TARGET: _each("`reward_targets` for", options.reward_targets),
@@ -79,7 +80,7 @@ def of_arguments(dataset: object, keywords: Mapping[str, object]) -> Uses:
     }
 
 
-def of_rewards(setup: Setup, gated: Iterable[int], rankings: Iterable[int]) -> Uses:
+def of_rewards(setup: Setup) -> Uses:
     """Those that show only once the rewards have their names."""
     names, estimator, weights = setup.names, setup.estimator, setup.options.reward_weights
     divided = [name for at, name in enumerate(names) if estimator.method.whitens or estimator.scale(at) != "none"]
@@ -92,8 +93,8 @@ def of_rewards(setup: Setup, gated: Iterable[int], rankings: Iterable[int]) -> U
             "`at_most` for", (setup.owners[at] for at, need in setup.needs.items() if need.at_most is not None)
         ),
         F.MET_BY_ZERO: _each("a target that 0 meets, on", met_by_zero),
-        F.GATE: _each("`only_if` on", (names[at] for at in gated)),
-        F.RANKING: _each("the ranking judge", (names[at] for at in rankings)),
+        F.GATE: _each("`only_if` on", (spec.name for spec in setup.rewards if spec.gates)),
+        F.RANKING: _each("the ranking judge", (spec.name for spec in setup.rewards if spec.ranks)),
         F.AWAITED: _each(
             "a curriculum after", (each.after for each in setup.schedules.values() if isinstance(each, Curriculum))
         ),

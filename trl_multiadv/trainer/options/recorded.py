@@ -5,21 +5,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from datasets import Dataset
-from torch import nn
 from transformers import PreTrainedModel
 from trl import GRPOConfig, GRPOTrainer
 
 from ...data.recorded.dump import Dump, open_dump
 from ...data.recorded.layouts import find_files
 from ...names import suggest
-from ...rewards.base import columns_of, stored_in
-from ...rewards.inspection import RewardFunc, name_of
+from ...rewards.spec import RewardSpec
 from ...runs import reward_log
 from ..attach.adapter import built_in_memory, dataset_columns, dataset_of
-from ..sources.reward_guard import unique_names
+from ..sources.recorded.stored import lacking_columns
 
 
-def check_recorded(functions: Sequence[object], args: GRPOConfig | None, dataset: object) -> object:
+def check_recorded(specs: Sequence[RewardSpec], args: GRPOConfig | None, dataset: object) -> object:
     """Check the dump, if there is one, against the trainer's arguments. Returns a dataset that TRL can start with."""
     if args is None or not (path := getattr(args, "recorded_rollouts", None)):
         return dataset
@@ -27,10 +25,8 @@ def check_recorded(functions: Sequence[object], args: GRPOConfig | None, dataset
         raise ValueError("recorded_rollouts looks prompts up in train_dataset, so that must be a Dataset, or left out.")
     _refuse_overwriting(Path(path).expanduser(), Path(str(args.output_dir)).expanduser().resolve())
     dump = open_dump(path)
-    plain = [each for each in functions if callable(each) and not isinstance(each, nn.Module)]
-    rewards = dict(zip(unique_names(list(map(name_of, plain))), plain, strict=True))
     columns = dataset_columns(dataset)
-    for column, reader in lacking_columns(dump, rewards, getattr(args, "task_column", None)).items():
+    for column, reader in lacking_columns(dump, specs, getattr(args, "task_column", None)).items():
         if column not in columns:
             raise ValueError(
                 f"{reader} needs the column {column!r}, which {dump.name} does not have. Give a dataset with that "
@@ -57,23 +53,6 @@ def check_reference(
 def blank_dataset(dump: Dump) -> Dataset:
     """From its first row's kind of prompt, TRL tells whether the end of a turn ends a completion."""
     return dataset_of([[{"role": "user", "content": ""}] if isinstance(dump.prompt(0), list) else None])
-
-
-def is_stored(dump: Dump, name: str, function: object) -> bool:
-    """Whether the dump's scores take the function's place. One that names its own columns is left to read them."""
-    return not stored_in(function) and dump.find_score(name) is not None
-
-
-def lacking_columns(dump: Dump, rewards: Mapping[str, RewardFunc], task_column: str | None) -> dict[str, str]:
-    """The columns that only a dataset can supply, each with who needs it."""
-    needed = {task_column: "task_column"} if task_column else {}
-    for name, function in rewards.items():
-        for column in stored_in(function):
-            if dump.find_score(column) is None:
-                raise ValueError(f"{dump.name} has no scores named {column!r}. {suggest(column, dump.score_names)}")
-        if not is_stored(dump, name, function) and not isinstance(function, nn.Module):
-            needed |= dict.fromkeys(columns_of(function), f"Reward {name!r}")
-    return {column: reader for column, reader in needed.items() if column not in (*dump.columns, "prompt")}
 
 
 def _refuse_overwriting(path: Path, output: Path) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from datasets import Dataset
 
+from ...data.task_rows import rows_by_task
 from ...names import suggest
 from ..attach.adapter import dataset_columns
-from ..sources.tasks import rows_by_task
 
 
 def check_tasks(column: str | None, shares: Mapping[str, float] | None, dataset: object) -> None:

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from torch import Tensor
 
-from ..options.setup import Setup
+from ...targets.bounds import Targets
 from ..rollout import Placement, Rollout
+from ..setup import Setup
 from ..sources.judges import reasons_of
 from ..stages import Assignment, ByTurn
 
 
 def logged_groups(
-    setup: Setup, rollout: Rollout, placement: Placement, weights: Tensor, credit: Assignment
+    setup: Setup, rollout: Rollout, placement: Placement, weights: Tensor, credit: Assignment, targets: Targets
 ) -> Iterator[dict[str, object]]:
     names, size, explanation = setup.names, rollout.group_size, credit.explanation
     lengths, truncated = (each.view(-1, size).tolist() for each in (rollout.lengths, rollout.truncated))
@@ -21,8 +22,8 @@ def logged_groups(
         per_reward["contributions"] = _short(explanation.contributions.mT)
     shared: dict[str, object] = {"estimator": setup.estimator.name}
     shared["weights"] = dict(zip(names, _short(weights), strict=True))
-    if targets := setup.named_targets:
-        shared["targets"] = {name: target.model_dump() for name, target in targets.items()}
+    if bounds := {name: target.model_dump() for name, target in targets.items() if name in names}:
+        shared["targets"] = bounds
 
     for index, advantages in list(enumerate(_short(explanation.advantages)))[placement.first_new :]:
         real, first = slice(int(placement.real[index].sum())), index * size

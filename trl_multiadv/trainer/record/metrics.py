@@ -1,7 +1,7 @@
 """The logged figures, computed from all completions since the last log. TRL averages its batches' averages."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from ...estimators.diagnostics import Tally, diagnose
 from ...estimators.explain import Explanation, concatenate
 from ...intervals import estimate, within
-from ...targets import Target
+from ...targets.bounds import Target, Targets
 from ..rollout import Rollout
 from ..stages import ByTurn
 
@@ -20,8 +20,8 @@ _PER_REWARD = ("share", "opposes", "constant", "missing", "effective_weight", "s
 
 
 class MetricWindow:
-    def __init__(self, names: Sequence[str], targets: Mapping[int, Target]) -> None:
-        self._names, self._targets, self._group_size = names, targets, 1
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names, self._group_size = names, 1
         self._samples: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
         self._explanations: list[Explanation] = []
         self._weights: list[Tensor] = []
@@ -48,24 +48,26 @@ class MetricWindow:
             real = torch.ones_like(advantages, dtype=torch.bool)
             self._turns.add_advantages(advantages, None if parts is None else parts.flatten(1, 2), real)
 
-    def flush(self) -> dict[str, float]:
+    def flush(self, targets: Targets) -> dict[str, float]:
         """The figures by name, and an empty window. Figures that TRL also logs are NaN where they are undefined."""
         if not self._samples:
             return {}
         rewards, totals, lengths, truncated = (torch.cat(column) for column in zip(*self._samples, strict=True))
-        figures = self._reward_figures(rewards, totals) | _length_figures(lengths, truncated) | self._attribution()
+        figures = (
+            self._reward_figures(rewards, totals, targets) | _length_figures(lengths, truncated) | self._attribution()
+        )
         self._samples, self._explanations, self._weights = [], [], []
         self._turns, self._unpadded = Tally(), Tally()
         return figures
 
-    def _reward_figures(self, rewards: Tensor, totals: Tensor) -> dict[str, float]:
+    def _reward_figures(self, rewards: Tensor, totals: Tensor, targets: Targets) -> dict[str, float]:
         figures: dict[str, float] = {}
         figures["reward"], figures["reward_std"] = _mean_and_std(totals)
         for name, column in zip(self._names, rewards.T, strict=True):
             figures[f"rewards/{name}/mean"], figures[f"rewards/{name}/std"] = _mean_and_std(column)
-        for index, target in self._targets.items():
-            groups = rewards[:, index].reshape(-1, self._group_size)
-            figures |= {f"targets/{self._names[index]}/{key}": each for key, each in _judged(target, groups).items()}
+            if name in targets:
+                judged = _judged(targets[name], column.reshape(-1, self._group_size))
+                figures |= {f"targets/{name}/{key}": each for key, each in judged.items()}
         return figures
 
     def _attribution(self) -> dict[str, float]:

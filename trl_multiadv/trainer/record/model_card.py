@@ -7,11 +7,12 @@ from typing import Any
 
 from ...fast.support import transformer_of
 from ...printable import printable
-from ...runs.ensured import describe
+from ...targets.bounds import Targets
+from ...targets.summary import describe
 from ..attach.adapter import TRL
 from ..attach.libraries import Transformer
 from ..objectives import OBJECTIVES
-from ..options.setup import Setup
+from ..setup import Setup
 from .quick_start import quick_start
 
 _NEXT_HEADING = "### Framework versions"
@@ -24,7 +25,7 @@ class ModelCard:
         self._trl, self._setup = trl, setup
         self.results: Mapping[str, Any] = {}  # Without a recipe's, the last logged means serve.
 
-    def extend(self, ensured: Mapping[str, Any] | None) -> None:
+    def extend(self, targets: Targets, ensured: Mapping[str, Any] | None) -> None:
         if self._trl.accelerator.is_main_process:
             path = Path(self._trl.args.output_dir) / "README.md"
             head, heading, tail = path.read_text(encoding="utf-8").partition(_NEXT_HEADING)
@@ -32,10 +33,10 @@ class ModelCard:
             base = Path(model.name_or_path).name
             head = head.replace(_LOCAL_BASE, plain(base) or "a local model")
             head = _EXAMPLE.sub(lambda _: quick_start(self._trl, self.results.get("settings", {})), head, count=1)
-            section = self._section() + (f"\n\n{plain(describe(ensured))}" if ensured else "")
+            section = self._section(targets) + (f"\n\n{plain(describe(ensured))}" if ensured else "")
             path.write_text(f"{head.rstrip()}\n\n{section}\n\n{heading}{tail}", encoding="utf-8")
 
-    def _section(self) -> str:
+    def _section(self, bounds: Targets) -> str:
         trl, setup = self._trl, self._setup
         method = f"{trl.loss_type} loss" if trl.loss_type in OBJECTIVES else f"{setup.estimator.name} estimator"
         method += " on recorded rollouts" if setup.options.recorded_rollouts else ""
@@ -44,13 +45,13 @@ class ModelCard:
         for column, (name, weight) in enumerate(
             zip(setup.names, setup.base_weights(trl.reward_weights).tolist(), strict=True)
         ):
-            target, mean = setup.targets.get(column), judged.get(name, {}).get("mean")
+            target, mean = bounds.get(name), judged.get(name, {}).get("mean")
             fixed = f"{weight:g}, scheduled" if column in setup.schedules else f"{weight:g}"
             verdict = "" if target is None or mean is None else ": met" if target.gap(mean) <= 0 else ": missed"
             weights.append("set by its target" if target else fixed)
             targets.append(f"{target or ''}{verdict}")
         columns = {"reward": list(map(plain, setup.names)), "weight": weights}
-        columns |= ({"target": targets} if setup.targets else {}) | self._results()
+        columns |= ({"target": targets} if setup.needs else {}) | self._results()
         rows = [list(columns), ["---"] * len(columns), *zip(*columns.values(), strict=True)]
         lines = [
             "### Rewards and results\n",

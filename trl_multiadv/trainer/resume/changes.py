@@ -10,7 +10,7 @@ from trl import GRPOConfig
 
 from ...credentials import without_credentials
 from ...runs import checkpoints
-from ..attach.adapter import TRL
+from ..attach.adapter import SavingView
 from ..attach.libraries import Config
 from ..attach.saved_adapter import CONFIG_FILE
 
@@ -62,7 +62,7 @@ def check_changes(
 
 
 @contextmanager
-def current_settings_kept(trl: TRL) -> Iterator[None]:
+def current_settings_kept(trl: SavingView) -> Iterator[None]:
     """Within this the Trainer loads its optimizer and schedule. Their progress stays, under today's settings."""
     schedule: LambdaLR = getattr(trl.lr_scheduler, "scheduler", trl.lr_scheduler)
     plain = isinstance(schedule, LambdaLR) and not trl.args.deepspeed_plugin

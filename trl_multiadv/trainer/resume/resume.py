@@ -11,8 +11,8 @@ from ...credentials import without_credentials
 from ...runs import checkpoints
 from ...runs.files import TRAINER_STATE_FILE, trainer_state
 from ..attach.adapter import TRL
-from ..options.setup import Setup
 from ..pipeline import Pipeline
+from ..setup import Setup
 from .changes import check_changes, training_settings
 
 

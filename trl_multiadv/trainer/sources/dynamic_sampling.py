@@ -11,9 +11,9 @@ from accelerate.utils import gather_object
 from torch import Tensor
 from trl.trainer.utils import pad
 
-from ..attach.adapter import TRL
-from ..options.setup import Setup
+from ..attach.adapter import SamplingView
 from ..rollout import Batch, Inputs, Rollout, joined, tensors, written
+from ..setup import Setup
 from .generation import Generation
 from .rows import ANY_TASK, MoreRows, own_inputs
 from .shares import in_turn
@@ -25,7 +25,7 @@ class DynamicSampling:
     With `task_shares`, a group is replaced only by one of its own task, or the easiest to vary would take over.
     """
 
-    def __init__(self, trl: TRL, setup: Setup, generation: Generation, warn: Callable[[str], None]) -> None:
+    def __init__(self, trl: SamplingView, setup: Setup, generation: Generation, warn: Callable[[str], None]) -> None:
         self._trl, self._generation, self._warn = trl, generation, warn
         self._reward, self._limit = setup.sampling_reward, setup.options.dynamic_sampling_rounds
         self._targets = [at for at, name in enumerate(setup.names) if name in (setup.options.reward_targets or ())]

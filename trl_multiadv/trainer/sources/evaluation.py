@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from datasets import Dataset
 from torch import Tensor
 
-from ..attach.adapter import TRL
-from ..attach.randomness import isolated_rng
+from ...randomness import isolated_rng
+from ..attach.adapter import SamplingView
 from ..attach.vllm_engine import expire_weights
 from ..rollout import Inputs, Rollout, written
 from .generation import Generation
@@ -15,7 +15,7 @@ from .judges import Role
 
 
 class Evaluation:
-    def __init__(self, trl: TRL, generation: Generation) -> None:
+    def __init__(self, trl: SamplingView, generation: Generation) -> None:
         self._trl, self._generation = trl, generation
         self._rows_left = 0
 

@@ -1,39 +1,38 @@
 """Let TRL generate and score, and keep the rewards and lengths that it would throw away."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from ...rewards.text import Turns
-from ..attach.adapter import TRL, Tokenized, moved
+from ..attach.adapter import SamplingView, Tokenized, moved
 from ..attach.media import with_usable_images
 from ..attach.prefill import Prefill
 from ..attach.stop_strings import StopStrings
-from ..options.context import Context
+from ..prompts.context import Context
 from ..rollout import Inputs, Rollout
+from ..setup import Setup
 from .judges import Judges
-from .reward_guard import guarded_rewards
 from .row_prompts import RowPrompts
-from .rows import gather_indices, unnumbered
+from .rows import gather_indices, gather_tasks, unnumbered
+from .scoring import BatchScores, Scoring
 from .tags import with_tags
-from .tasks import gather_tasks
 from .turns import count_turns, gather_turns
 
 
 class Generation:
-    def __init__(self, trl: TRL, per_turn: Sequence[str], task_column: str | None, warn: Callable[[str], None]) -> None:
-        self._trl, self._task_column, self._warn = trl, task_column, warn
+    def __init__(self, trl: SamplingView, setup: Setup, warn: Callable[[str], None]) -> None:
+        self._trl, self._specs, self._task_column, self._warn = trl, setup.rewards, setup.options.task_column, warn
+        self.scoring = Scoring(trl, setup.rewards, self._task_column)
         self.stops, self._prefill = StopStrings(trl), Prefill(trl, warn)
         self._context = Context(trl.model_config, trl.args)
-        self._row_prompts, self.judges = RowPrompts(trl), Judges(trl, warn)
+        self._row_prompts, self.judges = RowPrompts(trl), Judges(trl, setup.rewards, warn)
         self._prompts: list[list[int]] = []
         self._tool_masks: list[list[int]] | None = None
-        self._returned: dict[str, list[object]] = {name: [] for name in per_turn}
         self._lengths: Tensor | None = None
-        self._rewards: Tensor | None = None
+        self._scores: BatchScores | None = None
 
     def rollouts(self, inputs: Inputs, weights: Tensor) -> tuple[Rollout, list[Rollout]]:
         rollout = self.roll_out(inputs)
@@ -45,11 +44,13 @@ class Generation:
         indices, inputs = gather_indices(inputs), unnumbered(inputs)
         self._row_prompts.begin(inputs)
         batch, table = trl.generate_and_score(with_usable_images(trl, inputs, self._warn))
-        rewards, lengths, self._rewards, self._lengths = self._rewards, self._lengths, None, None
-        if rewards is None or lengths is None:
+        scored, lengths, self._scores, self._lengths = self._scores, self._lengths, None, None
+        if scored is None or lengths is None:
             raise moved("completions were made without _generate, or scored without _calculate_rewards")
         counts: list[int] = lengths[:, 2].tolist()
-        turns = gather_turns(self._returned, trl.reward_names, rewards, counts) if self._returned else []
+        rewards = scored.rewards
+        by_turn = {spec.name: own for spec, own in zip(self._specs, scored.own, strict=False) if spec.per_turn}
+        turns = gather_turns(by_turn, trl.reward_names, rewards, counts) if by_turn else []
         rows, tasks = trl.own_rows(len(rewards)), gather_tasks(inputs, self._task_column)
         text = list(table["prompt"]), list(table["completion"]), list(table["images"])
         columns = {name: list(values) for name, values in table["extra"].items()}
@@ -82,28 +83,23 @@ class Generation:
         ]
         self._lengths = trl.gather(torch.tensor(local, device=trl.device)).cpu()
 
-    def score(
-        self,
-        calculate: Callable[..., Tensor],
-        rows: Inputs,
-        asked: list[Turns],
-        completions: list[Turns],
-        ids: list[list[int]],
-    ) -> Tensor:
-        prompts, self._prompts = self._prompts, []
-        if prompts:  # `check` also scores text that no model wrote.
-            completions = with_tags(self._trl, completions, prompts, ids, self._row_prompts.offered, self._tool_masks)
+    def score(self, rows: Inputs, asked: list[Turns], completions: list[Turns], ids: list[list[int]]) -> Tensor:
+        trl, prompts, self._prompts = self._trl, self._prompts, []
+        if prompts:
+            completions = with_tags(trl, completions, prompts, ids, self._row_prompts.offered, self._tool_masks)
         rows = self.judges.with_columns(rows, asked, completions)
-        rewards = guarded_rewards(
-            self._trl, partial(calculate, rows, asked, completions, ids), len(ids), self._returned
-        )
-        self._rewards = rewards.detach().to("cpu", copy=True)
-        return rewards
+        if self.judges.role == "unscored start":
+            shape = len(ids) * trl.accelerator.num_processes, len(self._specs)
+            scores = BatchScores(torch.zeros(shape, device=trl.device), [])
+        else:
+            scores = self.scoring.score(rows, asked, completions, ids)
+        self._scores = scores._replace(rewards=scores.rewards.detach().to("cpu", copy=True))
+        return scores.rewards
 
     @contextmanager
     def accounted_for(self) -> Iterator[None]:
         """Stop if TRL makes completions within the block that do not become a rollout."""
-        self._rewards = self._lengths = None
+        self._scores = self._lengths = None
         yield
-        if self._rewards is not None or self._lengths is not None:
+        if self._scores is not None or self._lengths is not None:
             raise moved("a batch was made without _generate_and_score_completions")

@@ -8,16 +8,16 @@ from torch import Tensor
 from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
+from ...randomness import isolated_rng
 from ...runs.completions import Scored
-from ..attach.adapter import TRL, dataset_from_rows
-from ..attach.randomness import isolated_rng
+from ..attach.adapter import SamplingView, dataset_from_rows
 from ..rollout import Batch, joined, sequences, written
 from .generation import Generation
 from .judges import Judges, reasons_of
 
 
 class HeldOut:
-    def __init__(self, trl: TRL, generation: Generation, measures_kl: bool) -> None:
+    def __init__(self, trl: SamplingView, generation: Generation, measures_kl: bool) -> None:
         self._trl, self._generation, self._measures_kl = trl, generation, measures_kl
         self.skips_logprobs = False
 
@@ -70,7 +70,7 @@ class HeldOut:
 class KeepRivals(TrainerCallback):
     """Samples the starting model on the Trainer's evaluation prompts, for a ranking to compare later models with."""
 
-    def __init__(self, trl: TRL, held_out: HeldOut, judges: Judges, validates: bool) -> None:
+    def __init__(self, trl: SamplingView, held_out: HeldOut, judges: Judges, validates: bool) -> None:
         self._trl, self._held_out, self._judges, self._validates = trl, held_out, judges, validates
 
     def on_train_begin(self, args: object, state: TrainerState, control: TrainerControl, **_: object) -> None:

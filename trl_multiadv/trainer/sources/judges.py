@@ -9,13 +9,13 @@ from typing import Any, Literal, NamedTuple
 from accelerate.utils import gather_object
 
 from ...credentials import masked
-from ...rewards.base import judge_of, ranks
 from ...rewards.judges.asking import USAGE
 from ...rewards.judges.judging import REASON
 from ...rewards.judges.questions import prompt_text, response_text
 from ...rewards.judges.ranking import GROUP, RIVAL
+from ...rewards.spec import RewardSpec
 from ...rewards.text import Turns
-from ..attach.adapter import TRL
+from ..attach.adapter import RunView
 from ..rollout import Inputs, Rollout
 
 Role = Literal["challenger", "start", "unscored start", "groups"]
@@ -29,13 +29,12 @@ class _Batch(NamedTuple):
 
 
 class Judges:
-    def __init__(self, trl: TRL, warn: Callable[[str], None]) -> None:
+    def __init__(self, trl: RunView, specs: Sequence[RewardSpec], warn: Callable[[str], None]) -> None:
         self._trl, self._warn = trl, warn
-        named = list(zip(trl.reward_names, trl.reward_funcs, strict=True))
-        self._judges = {name: judge for name, func in named if (judge := judge_of(func))}
+        self._judges = {spec.name: spec.judge for spec in specs if spec.judge}
         for name, judge in self._judges.items():
             judge.name = name
-        self.rankings = [name for name, func in named if ranks(func)]
+        self.rankings = [spec.name for spec in specs if spec.ranks]
         self.role: Role = "challenger"
         self._rivals: dict[str, list[str]] = {}
         self._held_out: _Batch | None = None
@@ -61,14 +60,11 @@ class Judges:
     @contextmanager
     def scoring_as(self, role: Role) -> Iterator[None]:
         """An unscored start is only kept, so that no reward is paid for."""
-        trl, before = self._trl, (self.role, self._trl.reward_funcs)
-        self.role = role
-        if role == "unscored start":
-            trl.reward_funcs = [_nothing if column else _zeros for column in range(len(trl.reward_funcs))]
+        before, self.role = self.role, role
         try:
             yield
         finally:
-            self.role, trl.reward_funcs = before
+            self.role = before
 
     @contextmanager
     def held_out(self, first: int, generations: int, greedy: bool = False) -> Iterator[None]:
@@ -116,12 +112,3 @@ def reasons_of(rollout: Rollout, names: Sequence[str], rows: slice) -> dict[str,
     return {
         name: [masked(str(cell)) if cell else None for cell in cells] for name, cells in columns.items() if any(cells)
     }
-
-
-def _zeros(completions: Sequence[Turns], **_: object) -> list[float]:
-    """TRL warns of a completion that has no reward at all."""
-    return [0.0] * len(completions)
-
-
-def _nothing(completions: Sequence[Turns], **_: object) -> list[None]:
-    return [None] * len(completions)

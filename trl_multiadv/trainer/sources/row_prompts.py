@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 
 from ...data.tools import TEMPLATE_COLUMN, TOOLS_COLUMN, Tools, tools_of
-from ..attach.adapter import TRL, Tokenized
-from ..options.context import about_prompt
-from ..options.template import ChatTemplate
+from ..attach.adapter import TextView, Tokenized
+from ..prompts.context import about_prompt
+from ..prompts.template import ChatTemplate
 from ..rollout import Inputs
 
 
 class RowPrompts:
-    def __init__(self, trl: TRL) -> None:
+    def __init__(self, trl: TextView) -> None:
         self._trl = trl
         options = {**(trl.args.chat_template_kwargs or {}), "chat_template": trl.chat_template}  # type: ignore[dict-item]
         self.template = ChatTemplate(trl.processor, options, in_parts=trl.reads_images)

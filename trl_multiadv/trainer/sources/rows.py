@@ -8,7 +8,8 @@ from typing import Any, cast
 import numpy as np
 from accelerate.utils import gather_object
 
-from ..attach.adapter import TRL
+from ...data.task_rows import task_name
+from ..attach.adapter import RunView
 from ..rollout import Inputs
 from .shares import TaskRows
 
@@ -33,12 +34,17 @@ def unnumbered(inputs: Inputs) -> Inputs:
     return [{key: cell for key, cell in row.items() if key != _KEY} for row in inputs]
 
 
+def gather_tasks(inputs: Inputs, column: str | None) -> list[str | None]:
+    """The task of each completion of all ranks."""
+    return gather_object([task_name(row.get(column)) for row in inputs]) if column else []
+
+
 def gather_indices(inputs: Inputs) -> list[int]:
     """The row of each completion of all ranks. Streams and evaluation have none."""
     return gather_object([cast(int, row[_KEY]) for row in inputs]) if _KEY in inputs[0] else []
 
 
-def own_inputs(trl: TRL, indices: Sequence[int]) -> Inputs:
+def own_inputs(trl: RunView, indices: Sequence[int]) -> Inputs:
     """This rank's part of a batch with one group for each of these rows."""
     data, repeated = NumberedRows(trl.train_dataset), np.repeat(indices, trl.num_generations).tolist()
     return [data[index] for index in repeated[trl.own_rows(len(repeated))]]
@@ -47,7 +53,7 @@ def own_inputs(trl: TRL, indices: Sequence[int]) -> Inputs:
 class MoreRows:
     """A shuffled order of our own, which leaves the data loader's position alone. With `column`, one for each task."""
 
-    def __init__(self, trl: TRL, column: str | None) -> None:
+    def __init__(self, trl: RunView, column: str | None) -> None:
         self._trl, self._column = trl, column
         self._drawn = Counter[str]()
         self._task_rows: TaskRows | None = None

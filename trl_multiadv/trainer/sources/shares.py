@@ -8,9 +8,9 @@ from typing import Protocol
 
 import numpy as np
 
-from ..attach.adapter import TRL
-from ..options.setup import Setup
-from .tasks import rows_by_task
+from ...data.task_rows import rows_by_task
+from ..attach.adapter import RunView
+from ..setup import Setup
 
 
 class Sampler(Protocol):
@@ -34,7 +34,7 @@ class TaskRows:
     Two `stream` numbers give unrelated orders.
     """
 
-    def __init__(self, trl: TRL, column: str, stream: int) -> None:
+    def __init__(self, trl: RunView, column: str, stream: int) -> None:
         self._rows = rows_by_task(trl.train_dataset, column)
         self._seed, self._shuffles = [trl.args.seed, stream], trl.args.shuffle_dataset
         self._orders: dict[str, tuple[int, np.ndarray]] = {}
@@ -73,7 +73,7 @@ class SharesSampler:
         return (rows[places.setdefault(index, len(places))] for index in self._pattern)
 
 
-def with_shares(sampler: Sampler, trl: TRL, setup: Setup) -> Sampler:
+def with_shares(sampler: Sampler, trl: RunView, setup: Setup) -> Sampler:
     column, shares = setup.options.task_column, setup.options.task_shares
     if not column or not shares:
         return sampler

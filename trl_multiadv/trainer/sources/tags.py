@@ -13,7 +13,7 @@ from trl.chat_template_utils import add_response_schema, gptoss_template
 from ...data.tools import Tools
 from ...rewards.reply import Reply, ResponseTemplate
 from ...rewards.text import Decoded, Turns, content_of, is_thinking, messages_of, opened, opening_of
-from ..attach.adapter import TRL
+from ..attach.adapter import TextView
 from ..attach.libraries import Tokenizer
 
 _PROMPT_END = 32  # Tokens: enough for `<think>` and the space after it, even at one a character.
@@ -26,7 +26,7 @@ class _Loaded(Protocol):
 
 
 def with_tags(
-    trl: TRL,
+    trl: TextView,
     completions: Sequence[Turns],
     prompt_ids: Sequence[list[int]],
     completion_ids: Sequence[list[int]],

@@ -7,8 +7,8 @@ import torch
 from accelerate.utils import gather_object
 from torch import Tensor
 
-from ...rewards.per_turn import TurnSum
-from .reward_guard import RewardError
+from ...rewards.scorer import RewardError
+from ...rewards.values import TurnSum
 
 
 def count_turns(tool_mask: Sequence[int]) -> int:

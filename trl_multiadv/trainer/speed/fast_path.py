@@ -14,7 +14,7 @@ from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel,
 from ...fast.attention import inspect_attention, install
 from ...fast.decoding import copying_pays, decode
 from ...fast.head import check_head, with_lean_head
-from ...fast.linears import lean_linears, replaced
+from ...fast.linears import lean_linears
 from ...fast.logprobs import LogProbs, Plain, is_packable, packed_logprobs
 from ...fast.prefill import shared_prefill
 from ...fast.self_check import check_decoding, check_prefill, check_scoring, failure_of
@@ -26,8 +26,9 @@ from ...fast.support import (
     model_obstacle,
     transformer_of,
 )
-from ..attach.adapter import TRL
-from .replaying import Replaying
+from ...replacing import replaced
+from ..attach.adapter import ModelView
+from .cuda_graphs import GraphChoice
 
 logger = logging.getLogger(__name__)
 
@@ -44,14 +45,14 @@ def unfamiliar_input(options: Mapping[str, object]) -> str | None:
 
 
 class FastPath:
-    def __init__(self, trl: TRL) -> None:
+    def __init__(self, trl: ModelView) -> None:
         self._trl = trl
         self._until_backward: ExitStack | None = None
         self.scorer: Scorer = self.score  # What answers when TRL asks for log-probabilities.
         self.verdicts: dict[str, str | None] = {}
         self.reasons: set[str] = set()
         self._checked_without_copy = False
-        self._replaying = Replaying(trl, self.reasons)
+        self._graphs = GraphChoice(trl, self.reasons)
 
     @property
     def enabled(self) -> bool:
@@ -181,9 +182,9 @@ class FastPath:
                 raise Unsupported(reason)
             if reason := self._decoding_failure(model, input_ids, mask, copying_pays(input_ids, config)):
                 raise Unsupported(reason)
-            replay = self._replaying.choose(model)
+            repeat = self._graphs.choose(model)
             with lean_linears(model):
-                return decode(model, input_ids, mask, logits_processor, stopping_criteria, config, replay)
+                return decode(model, input_ids, mask, logits_processor, stopping_criteria, config, repeat)
 
         try:
             if not mask[:, -1].all():
@@ -203,7 +204,7 @@ class FastPath:
                 partial(check_decoding, model, ids, mask, self._mixed_precision, copying),
                 not copying,
             )
-            self.verdicts[_GENERATION] = self._replaying.check(lambda way: failure_of(partial(check, way), model))
+            self.verdicts[_GENERATION] = self._graphs.check(lambda way: failure_of(partial(check, way), model))
         return self.verdicts[_GENERATION]
 
     @cached_property

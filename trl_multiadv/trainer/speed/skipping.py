@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ...fast.logprobs import LogProbs
-from ..attach.adapter import TRL
-from ..record.logs import Logs
+from ..attach.adapter import ModelView
+from ..attach.logs import Logs
 from .fast_path import FastPath, unfamiliar_input
 
 FORWARD_SHARE = 1 / 3  # Roughly, of the work of training on a token.
@@ -38,7 +38,7 @@ def score_rows(
 class Skipping:
     """Rows are only selected, so this is exact for any model that keeps the rows of a batch apart."""
 
-    def __init__(self, trl: TRL, fast: FastPath, logs: Logs) -> None:
+    def __init__(self, trl: ModelView, fast: FastPath, logs: Logs) -> None:
         self._trl, self._fast, self._logs = trl, fast, logs
 
     def logprobs(

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from jinja2 import TemplateError
 
-from ....data.recorded.dump import Sample, Turn
+from ....data.recorded.dump import StoredCompletion, Turn
 from ....transcripts import transcript
-from ...attach.adapter import TRL
+from ...attach.adapter import TextView
 
 _OPENING = re.compile(r"<think>\s*(</think>\s*)?\Z")
 _PROMPT_END = 32  # Tokens: enough for an opening, even at one a character.
@@ -43,11 +43,11 @@ class Written(NamedTuple):
 
 
 class Tokens:
-    def __init__(self, trl: TRL, has_template: bool, warn: Callable[[str], None]) -> None:
+    def __init__(self, trl: TextView, has_template: bool, warn: Callable[[str], None]) -> None:
         self._trl, self._has_template, self._warn = trl, has_template, warn
         self.dump_limit: int | None = None
 
-    def find_limit(self, samples: Iterable[Sample]) -> None:
+    def find_limit(self, samples: Iterable[StoredCompletion]) -> None:
         """The limit under which a dump was recorded, if several completions have the top length and end anyhow."""
         texts = (transcript([each.turn]) for each in samples if each.truncated is None)
         encoded = [self._trl.tokenizer.encode(text, add_special_tokens=False) for text in texts]
@@ -64,7 +64,7 @@ class Tokens:
         if limit >= _SHORTEST_LIMIT and varied >= max(_FEWEST_CUT, len(last) / 2):
             self.dump_limit = limit
 
-    def written(self, prompt: object, prompt_ids: list[int], sample: Sample) -> Written:
+    def written(self, prompt: object, prompt_ids: list[int], sample: StoredCompletion) -> Written:
         trl, turn, truncated = self._trl, sample.turn, sample.truncated
         found = _OPENING.search(trl.tokenizer.decode(prompt_ids[-_PROMPT_END:]))
         opening, parsed = found[0] if found else "", bool(turn.keys() - {"role", "content"})

@@ -11,19 +11,20 @@ from torch import Tensor
 from ....data.columns import ANSWER_COLUMNS
 from ....data.held_out import question
 from ....data.prompts import Prompt
-from ....data.recorded.dump import Dump, Sample
-from ....rewards.base import TRL_ARGUMENTS
-from ....rewards.stored import STORED_SCORES, stored
+from ....data.recorded.dump import Dump, StoredCompletion
+from ....rewards.inspection import TRL_ARGUMENTS
+from ....rewards.stored import STORED_SCORES
 from ....rewards.text import Turns
 from ....transcripts import transcript
-from ...attach.adapter import TRL, dataset_columns
-from ...options.recorded import is_stored, lacking_columns
-from ..reward_guard import guarded_rewards
+from ...attach.adapter import SamplingView, dataset_columns
+from ...setup import Setup
 from ..row_prompts import RowPrompts
+from ..scoring import Scoring
 from ..tags import with_tags
 from .completions import Tokens, has_tool_output
 from .phrases import Phrases
 from .prompts import Row, RowIndex, Templates
+from .stored import lacking_columns, with_stored
 
 _MEASURED = 2000  # Completions, to find the dump's own limit on length.
 
@@ -38,15 +39,16 @@ class Completion:
 
 
 class Groups:
-    def __init__(self, trl: TRL, dump: Dump, task_column: str | None, warn: Callable[[str], None]) -> None:
-        self._warn = warn
+    def __init__(self, trl: SamplingView, dump: Dump, setup: Setup, warn: Callable[[str], None]) -> None:
+        self._warn, task_column = warn, setup.options.task_column
         self._trl, self._dump, self._dataset, self._row_prompts = trl, dump, trl.train_dataset, RowPrompts(trl)
         self._has_template = bool(trl.chat_template or trl.tokenizer.chat_template)
         self._templates = Templates(self._render) if self._has_template else None
         self._index = self._index_of(self._dataset)
         self._is_chat = self._index.is_chat
-        self._rewards = dict(zip(trl.reward_names, trl.reward_funcs, strict=True))
-        self._lacking = lacking_columns(dump, self._rewards, task_column)
+        self.rewards = with_stored(dump, setup.rewards)
+        self.scoring = Scoring(trl, self.rewards, task_column)
+        self._lacking = lacking_columns(dump, setup.rewards, task_column)
         self._held_out = np.zeros(len(dump.sizes), dtype=bool)
         self._unmatched = np.zeros_like(self._held_out)
         self._flattened = np.zeros_like(self._held_out)
@@ -132,24 +134,14 @@ class Groups:
         own = padded[trl.own_rows(len(padded))]
         rows, ids = [each.row for each in own], [each.ids for each in own]
         texts = with_tags(trl, [each.text for each in own], [each.prompt_ids for each in own], ids)
-        calculate = partial(trl.calculate_rewards, rows, [row["prompt"] for row in rows], texts, ids)
-        functions = trl.reward_funcs
-        trl.reward_funcs = [
-            stored(name) if is_stored(self._dump, name, function) else function
-            for name, function in zip(trl.reward_names, functions, strict=True)
-        ]
-        try:
-            rewards = guarded_rewards(trl, calculate, len(own), {})
-        finally:
-            trl.reward_funcs = functions
-        return rewards[: len(completions)].cpu()
+        return self.scoring.score(rows, [row["prompt"] for row in rows], texts, ids).rewards[: len(completions)].cpu()
 
     def _stored(self, group: int, place: int, name: str) -> float | None:
         if (column := self._dump.find_score(name)) is None:
             raise ValueError(f"{self._dump.name} has no scores named {name!r}.")
         return None if np.isnan(score := self._dump.score(column, group, place)) else score
 
-    def _completion(self, row: dict[str, object], sample: Sample, prompt_ids: list[int]) -> Completion:
+    def _completion(self, row: dict[str, object], sample: StoredCompletion, prompt_ids: list[int]) -> Completion:
         ids, truncated, turn = self._tokens.written(row["prompt"], prompt_ids, sample)
         return Completion(
             row, transcript([turn]) if isinstance(row["prompt"], str) else [turn], prompt_ids, ids, truncated

@@ -11,17 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from trl.trainer.utils import pad
+from trl.trainer.utils import pad, redact_secrets
 
 from ....data.recorded.dump import open_dump
-from ....rewards.base import stored_in
+from ....data.task_rows import task_name
 from ....rewards.stored import STORED_SCORES
-from ...attach.adapter import TRL, dataset_of, redacted
-from ...options.recorded import is_stored
-from ...options.setup import Setup
+from ....runs.completions import Scored
+from ...attach.adapter import SamplingView, dataset_of
 from ...rollout import Batch, Inputs, Placement, Rollout
-from ..held_out import Scored
-from ..tasks import task_name
+from ...setup import Setup
 from .groups import Completion, Groups
 from .prompts import Row
 
@@ -34,10 +32,11 @@ class _Group(NamedTuple):
 class RecordedRollouts:
     """Every rank reads the dump for itself and draws the same order."""
 
-    def __init__(self, trl: TRL, setup: Setup, path: str, warn: Callable[[str], None]) -> None:
+    def __init__(self, trl: SamplingView, setup: Setup, path: str, warn: Callable[[str], None]) -> None:
         self._trl, self._warn, self._task_column = trl, warn, setup.options.task_column
         self._dump = open_dump(path)
-        self._groups = Groups(trl, self._dump, self._task_column, warn)
+        self._groups = Groups(trl, self._dump, setup, warn)
+        self.scoring = self._groups.scoring
         self._kept, self.notes = np.zeros(0, dtype=int), list[str]()
         self.completions = self._drawn = 0
         self._epoch: tuple[int, np.ndarray, np.ndarray] | None = None
@@ -47,11 +46,10 @@ class RecordedRollouts:
 
     def describe(self) -> str:
         trl = self._trl
-        rewards = zip(trl.reward_names, trl.reward_funcs, strict=True)
-        stored = [name for name, each in rewards if stored_in(each) or is_stored(self._dump, name, each)]
+        stored = [spec.name for spec in self._groups.rewards if any(each.stored for each in spec.with_gates())]
         return (
             f"{self.completions} recorded completions in {len(self._kept)} groups, {trl.args.generation_batch_size} a "
-            f"batch, with beta {trl.beta:g} and stored scores for {', '.join(stored) or 'no reward'}"
+            f"batch, with beta {trl.args.beta:g} and stored scores for {', '.join(stored) or 'no reward'}"
         )
 
     def hold_out(self, *datasets: Iterable[Row]) -> None:
@@ -118,8 +116,8 @@ class RecordedRollouts:
             width,
             seen.rows,
             tasks=[tasks[cell] for cell in cells if tasks],
-            prompts=redacted([completions[cell].row["prompt"] for cell in cells]),
-            completions=redacted([completions[cell].text for cell in cells]),
+            prompts=redact_secrets([completions[cell].row["prompt"] for cell in cells]),
+            completions=redact_secrets([completions[cell].text for cell in cells]),
             figures=trl.take_reward_figures(),
             placement=Placement(real, places[now], first_new=int(begun > 0)),
         ), [seen]

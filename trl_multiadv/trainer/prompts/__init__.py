@@ -1,0 +1,1 @@
+"""Whether the model can read each prompt whole."""

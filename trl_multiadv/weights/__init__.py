@@ -1,1 +1,0 @@
-"""Each reward's weight at the current step."""
