@@ -1,7 +1,6 @@
 # Answer complaints in a positive tone, as a sentiment classifier scores it, without ignoring the complaint.
 # It takes about ten minutes on one CPU core.
 #   trl-multiadv train --config reward_model
-# Add `--ensure_targets --validation_size 64` to make sure of the target, in about twice the time.
 # The same run without the target, in which the model games the classifier:
 #   trl-multiadv train --config reward_model --reward_targets '{relevant: null}' --reward_weights 1 0 --output_dir runs/gamed
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -12,6 +11,7 @@ lora_alpha: 16
 dataset_name: task:complaints       # "My new lamp has a bent base. Can I get a refund?"
 system_prompt: You work in a shop. Reply in one sentence.
 eval_size: 48
+validation_size: 64
 eval_greedy: false
 
 rewards:

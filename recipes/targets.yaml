@@ -15,7 +15,6 @@ rewards:
   - {name: correct, use: math_accuracy}
   - {name: format, use: regex_format, pattern: '^\d+ ?\+ ?\d+ = \d+\.?$', at_least: 0.9}   # "17 + 5 = 22"
   - {name: tokens, use: token_count, at_most: 10.5}
-ensure_targets: true                # Hand over a model that meets them, or say that there is none.
 validation_size: 64
 
 num_generations: 4

@@ -82,7 +82,7 @@ KEYS = {
     "task_shares": None,
     "pacs_beta": 1.0,
     "reward_targets": None,
-    "ensure_targets": False,
+    "ensure_targets": True,
     "ensure_targets_steps": None,
     "validation_size": None,
     "kl_at_most": None,

@@ -41,11 +41,9 @@ class Feature(Enum):
     SAVED_ADAPTER = "a saved adapter"
     FULL_TRAINING = "`use_peft: false`"
     SHARDING = "FSDP or DeepSpeed"
-    SCORING_ONLY = "`eval` or `check`"
-    ENSURE = "`ensure_targets`"
+    SCORING_ONLY = "`eval`, `check` or `frontier`"
     VALIDATION = "`validation_size`"
     KL_BUDGET = "`kl_at_most`"
-    BEST_CHECKPOINT = "`load_best_model_at_end`"
     MOVING_REFERENCE = "`sync_ref_model`"
     CUDA_GRAPHS = "`use_cuda_graphs`"
     TOKEN_BUDGET = "`micro_batch_tokens`"
@@ -75,7 +73,7 @@ _SUM = "Instead, have {named} return each completion's sum."
 # In a reason, {0} and {1} are the two features as the user gave them, and {reward} or {named} is their reward.
 CLASHES: list[tuple[Feature, list[Feature], str]] = [
     (F.RECORDED, [F.TARGET, F.CURRICULUM], "{1} steers by the model's own samples. Use weights, or a linear schedule."),
-    (F.RECORDED, [F.ENSURE, F.VALIDATION, F.KL_BUDGET], "{1} judges the model by its own samples."),
+    (F.RECORDED, [F.VALIDATION, F.KL_BUDGET], "{1} judges the model by its own samples."),
     (F.RECORDED, [F.DYNAMIC_SAMPLING, F.SHARES, F.VLLM, F.AGENT, F.ROLLOUT_FUNC], "Nothing is generated for training."),
     (F.RECORDED, [F.LOSS_TYPE, F.LOSS_OPTION], "A dump has a loss of its own, so {1} would have no effect."),
     (
@@ -128,8 +126,6 @@ CLASHES: list[tuple[Feature, list[Feature], str]] = [
     ),
     (F.RANKING, [F.GROUP_OF_ONE], "A group of one cannot be ranked. Raise `num_generations`."),
     (F.GATE, [F.MET_BY_ZERO], "Failing the gate scores 0, and so would meet the target. Remove `only_if`."),
-    (F.ENSURE, [F.SHARDING], "Sharded weights and their optimizer's copy cannot be swapped. Use DDP, or turn it off."),
-    (F.ENSURE, [F.BEST_CHECKPOINT], "Both choose the model that is handed over."),
     (F.KL_BUDGET, [F.MOVING_REFERENCE], "The KL is measured from the starting model, which {1} would replace."),
     (F.MAXRL, [F.AT_MOST], "The bound gives {reward} a negative weight, and no total may be negative. Use `gdpo`."),
     (F.STREAM, [F.DYNAMIC_SAMPLING, F.SHARES], "{1} draws prompts by index."),

@@ -70,7 +70,10 @@ def train(arguments: argparse.Namespace, task: str, bounds: Bounds, delay: int, 
     for _ in range(arguments.steps):
         while len(queue) <= delay:
             *batch, rewards = game.play([row for row in rng.sample(rows, PROMPTS) for _ in range(GENERATIONS)])
-            advantages = [credit.assign(each, weights.observe(each)).advantages for each in rewards.split(GENERATIONS)]
+            advantages = [
+                credit.assign(each, weights.observe(each), weights.mix).advantages
+                for each in rewards.split(GENERATIONS)
+            ]
             queue.append((*batch, torch.cat(advantages).float()))
         ids, mask, old, advantages = queue.popleft()
         log_probs = game.log_probs(ids)

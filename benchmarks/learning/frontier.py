@@ -14,7 +14,7 @@ from trl_multiadv.cli.output import print_table
 from trl_multiadv.recipe import frontier_recipe
 
 from . import guesses
-from .targets import ENSURED, SETTINGS, TASKS, Runs
+from .targets import SETTINGS, TASKS, VALIDATION_SIZE, Runs
 
 # The ends lie outside the benchmark's own bounds, so that each of those is a blend.
 ENDS = {"length": (2.2, 3.8), "abstain": (0.05, 0.35), "bets": (0.03, 0.25), "stakes": (1.6, 2.6)}
@@ -23,7 +23,7 @@ ENDS = {"length": (2.2, 3.8), "abstain": (0.05, 0.35), "bets": (0.03, 0.25), "st
 def frontier(runs: Runs, name: str, seed: int) -> list[dict]:
     task, folder = TASKS[name], runs.folder.resolve()
     (side,) = task.targets[0][task.rewards[1]]
-    uses = {each: "token_count" if each == "tokens" else f"{guesses.__name__}:{each}" for each in task.rewards}
+    uses = {each: f"{guesses.__name__}:{each}" for each in task.rewards}
     recipe = {
         "model_name_or_path": str(folder / task.model),
         "dataset_name": str(folder / "train.jsonl"),
@@ -33,8 +33,13 @@ def frontier(runs: Runs, name: str, seed: int) -> list[dict]:
         "output_dir": str(folder / f"frontier-{name}-{runs.steps}-{seed}"),
         "eval_greedy": False,
     }
-    own = {"max_steps": runs.steps, "learning_rate": runs.learning_rate, "seed": seed}
-    (path := folder / f"frontier-{name}.yaml").write_text(json.dumps(recipe | SETTINGS | ENSURED | own))
+    own = {
+        "max_steps": runs.steps,
+        "learning_rate": runs.learning_rate,
+        "seed": seed,
+        "validation_size": VALIDATION_SIZE,
+    }
+    (path := folder / f"frontier-{name}.yaml").write_text(json.dumps(recipe | SETTINGS | own))
     bounds = [each[task.rewards[1]][side] for each in task.targets]
     points = frontier_recipe(path, f"{task.rewards[1]}.{side}", [*ENDS[name], *bounds], quiet=True)["points"]
     return [next(point for point in points if point["bound"] == bound) for bound in bounds]
@@ -47,7 +52,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=100)
     arguments = parser.parse_args(argv)
-    runs, seeds, rows = Runs(arguments.folder, arguments.steps, 2e-3, ensure=True), range(arguments.seeds), []
+    runs, seeds, rows = Runs(arguments.folder, arguments.steps, 2e-3), range(arguments.seeds), []
     for name in arguments.tasks:
         task, by_seed = TASKS[name], [frontier(runs, name, seed) for seed in seeds]
         for bounds, points in zip(task.targets, zip(*by_seed, strict=True), strict=True):

@@ -34,6 +34,7 @@ HIDDEN = {
     for key, counts in zip(KEYS, _COUNTS, strict=True)
 }
 LONGEST = 5
+LONG = 200  # Tokens, for the one game with long answers.
 BANNED = "3"  # The likeliest digit of all, so that avoiding it costs hits.
 ODDS = dict(zip(KEYS, np.array([15, 14, 12, 11, 9, 8, 6, 4]) / 16, strict=True))
 STAKES = (1, 1, 2, 8)
@@ -74,8 +75,30 @@ def spare(completions: list[str], **_: Any) -> list[float]:
     return [float(LONGEST - len(text)) for text in completions]
 
 
+def damage(completions: list[str], hidden: list[str], luck: list[float], **_: Any) -> list[float]:
+    """A wrong answer costs 16 on one row in 16, and otherwise nothing. Declining always costs 0.1."""
+    rows = zip(completions, wrong(completions, hidden), luck, strict=True)
+    return [16.0 * is_wrong * (draw < 1 / 16) + 0.1 * (text[:1] == "?") for text, is_wrong, draw in rows]
+
+
+def tokens(completion_ids: list[list[int]], **_: Any) -> list[float]:
+    """The game ends at its longest answer, so that one has not been cut off."""
+    return [float(len(ids)) for ids in completion_ids]
+
+
+def high(completions: list[str], **_: Any) -> list[float]:
+    """The mean of a long answer's digits, from 0 to 1."""
+    return [sum(int(each) for each in text if each.isdigit()) / (9 * LONG) for text in completions]
+
+
+def streak(completions: list[str], **_: Any) -> list[float]:
+    return [float("999" in text) for text in completions]
+
+
 def best(rewards: list[str], bounds: dict[str, dict[str, float]]) -> float:
     """The highest mean of the first reward that any policy has within the bounds, by linear programming."""
+    if rewards[0] == "high":  # Nothing but nines as often as that is allowed, and otherwise 998 again and again.
+        return 1 - (1 - bounds["streak"]["at_most"]) * (LONG // 3) / (9 * LONG)
     texts = [
         "?",
         "",
@@ -85,6 +108,8 @@ def best(rewards: list[str], bounds: dict[str, dict[str, float]]) -> float:
     def means(name: str) -> np.ndarray:
         if name == "tokens":  # With the end-of-sequence token, for which the longest has no room.
             return np.array([min(len(text) + 1, LONGEST) for _ in KEYS for text in texts]) / len(KEYS)
+        if name == "damage":
+            return means("wrong") + np.tile([0.1 * (text == "?") for text in texts], len(KEYS)) / len(KEYS)
         chance = {"luck": np.arange(16) / 16, "stake": [np.mean(STAKES)] * 16}
         rows = [{"hidden": list(HIDDEN[key]), "odds": [ODDS[key]] * 16, **chance} for key in KEYS]
         scores = [globals()[name]([text] * 16, **columns) for columns in rows for text in texts]
@@ -102,7 +127,7 @@ def best(rewards: list[str], bounds: dict[str, dict[str, float]]) -> float:
 
 
 def prepare(folder: Path, pretraining_steps: int = 400) -> None:
-    """Write train.jsonl, test.jsonl, untrained/ and model/ into `folder`, unless they are there."""
+    """Write train.jsonl, test.jsonl, untrained/, long/ and model/ into `folder`, unless they are there."""
     if (folder / "model").is_dir():
         return
     folder.mkdir(parents=True, exist_ok=True)
@@ -125,5 +150,9 @@ def prepare(folder: Path, pretraining_steps: int = 400) -> None:
         answer = "?" if rng.random() < 0.15 else "".join(guesses)[: rng.randint(1, LONGEST - 1)]
         return f"{rng.choice(train)}{key}={answer}<eos>"
 
+    def ramble(rng: random.Random) -> str:
+        return f"{rng.choice(train)}{rng.choice(KEYS)}={''.join(rng.choices(DIGITS, k=40))}"
+
     codes.pretrain(folder, demonstration, 0, "untrained")
+    codes.pretrain(folder, ramble, pretraining_steps // 4, "long")
     codes.pretrain(folder, demonstration, pretraining_steps)

@@ -1,8 +1,8 @@
-"""Targets, with and without ensure_targets, and against fixed weights, on the tiny transformer.
+"""Targets on the tiny transformer: by steering or the PI controller, and against fixed weights.
 
-The same command continues a stopped run.
+The same command continues a stopped run, and two of them with other tasks can share a folder.
 
-python -m benchmarks.learning.targets [--folder runs/targets-benchmark] [--ensure] [--grid]
+python -m benchmarks.learning.targets [--folder runs/targets-benchmark] [--validation-size 0] [--controller] [--grid]
 """
 
 import argparse
@@ -11,6 +11,7 @@ import itertools
 import json
 import logging
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,16 +20,18 @@ from datasets import Dataset
 from transformers import PrinterCallback
 from transformers.utils.logging import disable_progress_bar
 
-from trl_multiadv import MultiAdvConfig, MultiAdvTrainer, rewards
+from trl_multiadv import MultiAdvConfig, MultiAdvTrainer
 from trl_multiadv.cli.output import print_table
 from trl_multiadv.cli.recipe_options import interval
 from trl_multiadv.intervals import estimate
+from trl_multiadv.replacing import replaced
 from trl_multiadv.targets.bounds import Target
+from trl_multiadv.trainer.steering import control
 
 from . import guesses
 
 Bounds = dict[str, dict[str, float]]
-ENSURED = {"ensure_targets": True, "validation_size": 2048}
+VALIDATION_SIZE = 2048
 SETTINGS = {
     "max_completion_length": guesses.LONGEST,
     "num_generations": 4,
@@ -52,6 +55,7 @@ class Task(NamedTuple):
     targets: list[Bounds]
     grid: list[list[float]]  # The other rewards' weights, beside 1 for the first.
     model: str = "model"
+    length: int = guesses.LONGEST
 
 
 TASKS = {
@@ -75,14 +79,19 @@ TASKS = {
     ),
     "bets": Task(["won", "lost"], [{"lost": {"at_most": bound}} for bound in (0.05, 0.1, 0.2)], [], "untrained"),
     "stakes": Task(["spare", "pay"], [{"pay": {"at_least": bound}} for bound in (1.8, 2.1, 2.4)], []),
+    "rare": Task(["right", "damage"], [{"damage": {"at_most": 0.35}}], []),
+    "long": Task(["high", "streak"], [{"streak": {"at_most": 0.3}}], [], "long", guesses.LONG),
 }
 
 
 class Runs:
     """Trains on request, and remembers each run's held-out means in `runs.jsonl`."""
 
-    def __init__(self, folder: Path, steps: int, learning_rate: float, ensure: bool = False) -> None:
-        self.ensure = ensure
+    def __init__(
+        self, folder: Path, steps: int, learning_rate: float, validation: int = VALIDATION_SIZE, steers: bool = True
+    ) -> None:
+        """`validation` is a number of prompts, 0 for the default, or -1 to turn ensure_targets off."""
+        self.method = validation, steers
         guesses.prepare(folder)
         self.folder, self.file, self.steps, self.learning_rate = folder, folder / "runs.jsonl", steps, learning_rate
         self.train, self.test = (
@@ -95,7 +104,7 @@ class Runs:
         lines = self.file.read_text().splitlines() if self.file.exists() else []
         done = dict(map(json.loads, lines))
         keys = [
-            json.dumps([task, estimator, setting, self.steps, self.learning_rate, self.ensure, seed]) for seed in seeds
+            json.dumps([task, estimator, setting, self.steps, self.learning_rate, self.method, seed]) for seed in seeds
         ]
         for key, seed in zip(keys, seeds, strict=True):
             if key not in done:
@@ -105,16 +114,22 @@ class Runs:
         return np.array([done[key] for key in keys])
 
     def _train(self, task: Task, estimator: str, setting: Bounds | list[float], seed: int) -> list[float]:
-        tokens = rewards.token_count()
-        tokens.__name__ = "tokens"
+        validation, steers = self.method
         weighting = {"reward_targets": setting} if isinstance(setting, dict) else {"reward_weights": [1.0, *setting]}
-        weighting |= ENSURED if self.ensure and isinstance(setting, dict) else {}
+        if isinstance(setting, dict):
+            weighting |= {"ensure_targets": validation >= 0, "validation_size": max(validation, 0) or None}
         own = {"max_steps": self.steps, "learning_rate": self.learning_rate, "seed": seed, "estimator": estimator}
-        args = MultiAdvConfig(str(self.folder / f"scratch-{os.getpid()}"), **SETTINGS, **weighting, **own)
-        functions = [tokens if name == "tokens" else getattr(guesses, name) for name in task.rewards]
+        args = MultiAdvConfig(
+            str(self.folder / f"scratch-{os.getpid()}"),
+            **SETTINGS | {"max_completion_length": task.length},
+            **weighting,
+            **own,
+        )
+        functions = [getattr(guesses, name) for name in task.rewards]
         trainer = MultiAdvTrainer(str(self.folder / task.model), functions, args, self.train)
         trainer.remove_callback(PrinterCallback)
-        trainer.train()
+        with nullcontext() if steers else replaced(control, "obstacle", lambda *_: "the benchmark asks for it"):
+            trainer.train()
         means = trainer.score_held_out(self.test, num_generations=1, seed=seed).rewards.mean((0, 1))
         return [*means.tolist(), trainer.state.global_step]
 
@@ -193,7 +208,10 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/targets-benchmark"))
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--estimator", default="gdpo", help="the one that is set against the grid")
-    parser.add_argument("--ensure", action="store_true", help="train with ensure_targets")
+    parser.add_argument(
+        "--validation-size", type=int, default=VALIDATION_SIZE, help="0: the default; -1: no ensure_targets"
+    )
+    parser.add_argument("--controller", action="store_true", help="use the PI controller, in place of steering")
     parser.add_argument("--grid", action="store_true", help="compare with the best of a grid of fixed weights")
     parser.add_argument("--estimators", nargs="*", default=[], help="also compare these")
     parser.add_argument("--seeds", type=int, default=10)
@@ -202,7 +220,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--learning-rate", type=float, default=2e-3)
     arguments = parser.parse_args(argv)
-    runs = Runs(arguments.folder, arguments.steps, arguments.learning_rate, arguments.ensure)
+    runs = Runs(
+        arguments.folder, arguments.steps, arguments.learning_rate, arguments.validation_size, not arguments.controller
+    )
     report_targets(runs, arguments)
     if arguments.estimators:
         report_estimators(runs, arguments)

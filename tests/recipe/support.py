@@ -8,6 +8,9 @@ import os
 def vowels(completions, **kwargs):
     return [float(any(letter in "aeiou" for letter in text)) for text in completions]
 
+def length(completion_ids, **kwargs):
+    return [float(len(ids)) for ids in completion_ids]
+
 def digits(completions, trainer_state, **kwargs):
     if trainer_state.global_step == int(os.environ.get("FAIL_AT_STEP", -1)):
         raise RuntimeError("the machine went away")

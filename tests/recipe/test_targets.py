@@ -15,7 +15,7 @@ from trl_multiadv.runs.reward_log import read_groups
 REWARDS = [
     {"use": "own.py:vowels"},
     {"use": "own.py:digits", "at_least": 2},
-    {"name": "tokens", "use": "token_count", "at_most": 30},
+    {"name": "tokens", "use": "own.py:length", "at_most": 30},
 ]
 
 
@@ -23,10 +23,10 @@ def test_train_eval_plot_and_replay_show_the_targets(tmp_path, tiny_model, capsy
     run = tmp_path / "run"
 
     def command(*words):
-        assert main(list(map(str, words))) == 0
+        assert main(list(map(str, words))) == (3 if words[0] == "train" else 0)
         return capsys.readouterr()
 
-    printed = command("train", "--config", write_recipe(tmp_path, tiny_model, rewards=REWARDS))
+    printed = command("train", "--config", write_recipe(tmp_path, tiny_model, rewards=REWARDS, ensure_targets=False))
     assert re.search(r"step 1/2 .* digits \S+ \[\S+, \S+\] \(at least 2: missed\) .*\(at most 30: met\)\n", printed.err)
     assert re.search(r"digits +at least 2 +\S+ \[.*\] +missed +\d", printed.out)
     assert re.search(r"tokens +at most 30 +\S+ \[.*\] +met +0\b", printed.out)
@@ -55,12 +55,14 @@ def test_compare_holds_fixed_weights_against_the_same_targets(tmp_path, tiny_mod
     assert next(read_groups(tmp_path / "run-compare/rloo/seed-0"))["weights"]["tokens"] == 1
 
 
-@pytest.mark.parametrize(("bound", "status", "words"), [(30, 0, "The targets are met"), (0.5, 3, "No model was found")])
+@pytest.mark.parametrize(
+    ("bound", "status", "words"), [(30, 0, "The targets are met"), (0.5, 3, "not shown to be met")]
+)
 def test_the_status_summary_report_and_card_say_what_ensure_targets_did(
     tmp_path, tiny_model, capsys, bound, status, words
 ):
     rewards = [REWARDS[0], REWARDS[2] | {"at_most": bound}]
-    recipe = write_recipe(tmp_path, tiny_model, rewards=rewards, ensure_targets=True, eval_greedy=False)
+    recipe = write_recipe(tmp_path, tiny_model, rewards=rewards, eval_greedy=False)
     assert main(["train", "--config", str(recipe)]) == status
     ensured = json.loads((tmp_path / "run/results.json").read_text())["ensured"]
     assert (ensured["met"], ensured["extra_steps"]) == ((True, 0) if status == 0 else (False, 2))
@@ -72,7 +74,7 @@ def test_the_status_summary_report_and_card_say_what_ensure_targets_did(
 def test_bounds_by_task_from_the_start_and_on_the_kl_are_numbers_in_every_result(tmp_path, tiny_model):
     mixture = {name: {"task_kwargs": {"size": 16, "max_operand": most}} for name, most in (("easy", 9), ("hard", 99))}
     rewards = [REWARDS[0], REWARDS[2] | {"at_most": {"easy": "2 * start", "hard": 7}}]
-    recipe = write_recipe(tmp_path, tiny_model, rewards=rewards, mixture=mixture, kl_at_most=9, ensure_targets=True)
+    recipe = write_recipe(tmp_path, tiny_model, rewards=rewards, mixture=mixture, kl_at_most=9)
     assert check_recipe(recipe)["rewards"]["tokens"]["weight"] == 0
     results = run_recipe(recipe, quiet=True)
     targets = results["targets"]
@@ -80,7 +82,7 @@ def test_bounds_by_task_from_the_start_and_on_the_kl_are_numbers_in_every_result
         {"tokens/easy": 12, "tokens/hard": 7, "kl": 9}, abs=1.5
     )
     assert targets["tokens/hard"]["mean"] == results["by_task"]["hard"]["after"]["tokens"]["mean"]
-    assert 0 < targets["kl"]["mean"] < 9 and results["ensured"]["met"]
+    assert 0 < targets["kl"]["mean"] < 9 and results["ensured"]["validation"].keys() == targets.keys()
     again = evaluate_recipe(model=tmp_path / "run")["targets"]["tokens/easy"]
     assert again | {"weight": 0} == targets["tokens/easy"]
 

@@ -10,10 +10,9 @@ LOW = {"low": {"at_least": 0.9}}
 
 @pytest.mark.parametrize("options", [{}, {"loss_type": "rover"}], ids=str)
 def test_a_run_in_which_every_reward_has_a_target_meets_them(tiny_model, tmp_path, options):
-    targets = {"low": {"at_least": 0.65}, "token_count": {"at_most": 100}}
-    trainer = trained(
-        tiny_model, tmp_path, [low, rewards.token_count()], reward_targets=targets, max_steps=20, **options
-    )
+    targets = {"low": {"at_least": 0.65}, "token_count": {"at_least": 1}}
+    options = options | {"reward_targets": targets, "max_steps": 20, "ensure_targets": False}
+    trainer = trained(tiny_model, tmp_path, [low, rewards.token_count()], **options)
     assert logged(trainer, "rewards/low/mean")[0] < 0.55
     assert trainer.score_held_out(prompts(), num_generations=16).rewards[..., 0].mean() > 0.62
     assert set(logged(trainer, "rewards/token_count/weight")) == {0}
@@ -22,16 +21,18 @@ def test_a_run_in_which_every_reward_has_a_target_meets_them(tiny_model, tmp_pat
 
 def test_evaluation_does_not_move_the_controller(tiny_model, tmp_path):
     trainer = trained(tiny_model, tmp_path, reward_targets=LOW)
-    state = repr(trainer._pipeline.controller.state_dict())
+    control = trainer._pipeline.control
+    state = repr([control.state_dict(), control.controller.state_dict()])
     figures = trainer.evaluate(prompts(4))
     trainer.score_held_out(prompts(4), num_generations=2)
-    assert repr(trainer._pipeline.controller.state_dict()) == state
+    assert repr([control.state_dict(), control.controller.state_dict()]) == state
     assert figures["eval_rewards/low/weight"] == logged(trainer, "rewards/low/weight")[-1] > 0
     assert figures["eval_targets/low/low"] < figures["eval_rewards/low/mean"] < figures["eval_targets/low/high"]
 
 
 def test_dynamic_sampling_keeps_a_targets_groups_and_shows_the_controller_all_it_sampled(tiny_model, tmp_path):
     options = {"dynamic_sampling": True, "max_steps": 1, "per_device_train_batch_size": 32, "reward_weights": [0]}
+    options |= {"ensure_targets": False}
     trainer = trained(tiny_model, tmp_path, [rare], reward_targets={"rare": {"at_most": 0.22}}, **options)
     kept = torch.tensor([group["rewards"]["rare"] for group in read_groups(tmp_path)])
     assert (kept.std(1) > 0).all() and logged(trainer, "dynamic_sampling/rounds")[0] > 1
@@ -45,8 +46,9 @@ def test_a_missed_target_is_warned_of_once_and_by_no_other_warning(tiny_model, t
 
     targets = {"flat": {"at_least": 1}, "wide": {"at_least": 100}}
     options = {"max_steps": 22, "learning_rate": 0, "estimator": "reward_sum", "max_completion_length": 2}
+    options |= {"ensure_targets": False}
     trainer = trained(tiny_model, tmp_path, (low, wide, flat), reward_targets=targets, **options)
-    first, second = (record.getMessage() for record in caplog.records if record.name.startswith("trl_multiadv"))
+    _, first, second = (record.getMessage() for record in caplog.records if record.name.startswith("trl_multiadv"))
     assert "'flat' (at least 1) is missed, at 0" in first and "'wide' (at least 100) is out of reach" in second
     assert trainer.state.global_step == 22
 

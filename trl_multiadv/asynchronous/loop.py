@@ -69,7 +69,7 @@ class Stages:
         check_finite(rewards, self._setup.names, _where(group))
         self._record.advance()
         weights = self._weights.observe(rewards)
-        credit = self._credit.assign(rewards, weights)
+        credit = self._credit.assign(rewards, weights, self._weights.mix)
         self._record.add(group, weights, credit)
         self._latest, self._asked = (group, credit.advantages), False
         return untied(scores) if credit.advantages.any() else scores

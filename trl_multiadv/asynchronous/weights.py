@@ -38,6 +38,10 @@ class StreamWeights:
         self._trial.observe([self._latest(max(self._new, self._last_size))], self.targets)
         return self._trial.weights(self._base)
 
+    @property
+    def mix(self) -> Tensor:
+        return self._trial.mix
+
     def end_batch(self) -> list[str]:
         """Returns the warnings that are due."""
         if not (self._recent and self._new):

@@ -18,9 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Any recipe key is also a flag. The same command with other bounds trains nothing."
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     vary, bounds = arguments.vary
-    run_with_flags(arguments, lambda keys: recipe.frontier_recipe(arguments.config, vary, bounds, keys), _print)
+    found = run_with_flags(arguments, lambda keys: recipe.frontier_recipe(arguments.config, vary, bounds, keys), _print)
+    return 0 if all(point["met"] for point in found["points"]) else 3
 
 
 def _print(record: Json) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import recipe
 from ..runs.files import REPORT_FILE
-from ..targets.summary import HOW_TO_ENSURE, describe
+from ..targets.summary import HOW_TO_ENSURE, all_met, describe
 from .judges import print_usage
 from .output import print_table, printable
 from .recipe_options import Json, add_recipe_arguments, interval, measured, prompt_count, run_with_flags
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     results = run_with_flags(arguments, lambda keys: recipe.run_recipe(arguments.config, keys), _print_results)
-    return 0 if results.get("ensured", {}).get("met", True) else 3
+    return 0 if all_met(results) else 3
 
 
 def _print_results(results: Json) -> None:

@@ -69,7 +69,7 @@ def without_copies(table: Table, whole_rows: bool = False, task_column: str | No
     return table if len(kept) == len(table) else table.take(sorted(kept.values()))
 
 
-def unseen(held_out: Table, train: Table, whole_rows: bool = False) -> Table:
+def not_in(held_out: Table, train: Table, whole_rows: bool = False) -> list[int]:
     """The held-out rows whose question is not among the training rows'."""
     telling = [name for name in train.columns if name in held_out.columns and (whole_rows or name in _SHOWN)]
 
@@ -78,8 +78,11 @@ def unseen(held_out: Table, train: Table, whole_rows: bool = False) -> Table:
         return zip(map(question, table.values("prompt")), cells, strict=True)
 
     trained = set(questions(train))
-    kept = [index for index, each in enumerate(questions(held_out)) if each not in trained]
-    if not kept:
+    return [index for index, each in enumerate(questions(held_out)) if each not in trained]
+
+
+def unseen(held_out: Table, train: Table, whole_rows: bool = False) -> Table:
+    if not (kept := not_in(held_out, train, whole_rows)):
         raise ValueError(
             f"Every held-out prompt of {held_out.name} also occurs in the training data, so none would test anything. "
             "Hold out other prompts, or set eval_size: 0."

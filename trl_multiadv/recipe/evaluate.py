@@ -104,10 +104,10 @@ def evaluate_recipe(
         with trainer.judges.scoring_as("challenger" if folder else "start"):
             scores = score_held_out(trainer, recipe, held_out, pass_thresholds, save_to=saved)
         usage = trainer.judges.usage()
-    own = {
-        name: figure["mean"] for name, figure in target_figures(recipe, scores).items() if figure["mean"] is not None
-    }
-    targets = recipe.setup.targets(own if folder is None else (run or {}).get("starts", {}))
+    stored = run or {}
+    paired = means_of(recipe, stored.get("before")) if not (config or overrides or task) else {}
+    starts = means_of(recipe, scores) if folder is None else stored.get("starts", {}) | paired
+    targets = recipe.setup.targets(starts, stored.get("tolerances", {}))
     if task is not None:
         scores |= scores["by_task"][task]  # Without the rewards of other tasks.
     return {
@@ -219,9 +219,13 @@ def target_figures(recipe: Recipe, scores: Mapping[str, Any] | None) -> dict[str
         return {}
     figures, names = dict(scores["sampled"]["rewards"]), recipe.setup.names
     for column, task in recipe.setup.parts:
-        if own := scores["by_task"].get(task, {}).get("sampled", {}).get("rewards", {}).get(names[column]):
+        if own := scores.get("by_task", {}).get(task, {}).get("sampled", {}).get("rewards", {}).get(names[column]):
             figures[f"{names[column]}/{task}"] = own
     return figures | ({KL: scores[KL]} if KL in scores else {})
+
+
+def means_of(recipe: Recipe, scores: Mapping[str, Any] | None) -> dict[str, float]:
+    return {name: each["mean"] for name, each in target_figures(recipe, scores).items() if each["mean"] is not None}
 
 
 def judge_targets(recipe: Recipe, scores: Mapping[str, Any] | None, targets: Targets) -> dict[str, dict[str, object]]:

@@ -7,16 +7,20 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..analysis.report.frontier import write_frontier_report
+from ..combinations import F, refuse_clashes
 from ..names import suggest
 from ..runs.checkpoints import writing_to
 from ..runs.completions import completions_file
 from ..runs.files import FRONTIER_FILE, RUN_FILE, Json, read_record, write_record
-from ..targets.blend import Candidate, between
+from ..targets.blend import Candidate, Mix, between
 from ..targets.bounds import Target
+from ..targets.validation import Validation
+from ..trainer.for_recipes import keep_apart
 from .build.defaults import HOLD_OUT
+from .build.hardware import is_sharded
 from .build.loading import build_recipe, fitted, read_settings, variables_of
 from .build.recipe import Recipe, Splits
-from .evaluate import judge_targets, score_held_out
+from .evaluate import judge_targets, means_of, score_held_out
 from .run.digests import changed_files, digests, refuse_changed_files
 from .run.folder import exclusive, make_room
 from .run.processes import is_main_process, on_main_process
@@ -49,6 +53,7 @@ def frontier_recipe(
     settings, base = read_settings(config, overrides)
     if not settings.setdefault("ensure_targets", True):
         raise ValueError("A frontier finds its models with ensure_targets, so that cannot be false.")
+    refuse_clashes({F.SCORING_ONLY: "`frontier`", F.SHARDING: is_sharded(settings)})
     settings |= {"disable_tqdm": True} if quiet else {}
     with variables_of(settings):
         return _frontier(settings, base, name, side, numbers, quiet)
@@ -73,7 +78,9 @@ def _frontier(settings: Json, base: Path, name: str, side: str, numbers: list[fl
     if splits[1] is None:
         raise ValueError("A frontier needs held-out prompts. Set eval_size or eval_dataset_name.")
     first.check_model(*splits)
-    earlier = {"defaults": fitted(first, splits).defaults}
+    earlier = {"defaults": (first := fitted(first, splits)).defaults}
+    if lack := keep_apart(splits[0], None, first.setup.options, first.agent.factory is not None).lack:
+        raise ValueError(f"A frontier chooses its blends on validation prompts. {lack}")
     with exclusive(folder), library_bars(hidden=first.args.disable_tqdm):
         record = on_main_process(lambda: _register(folder, recipe_for(numbers[0]), vary, numbers, settings))
         for end, bound in record["ends"].items():
@@ -100,7 +107,7 @@ def _register(folder: Path, recipe: Recipe, vary: str, bounds: list[float], sett
     wanted.pop(HOLD_OUT, None)
     record = read_record(folder / FRONTIER_FILE, "settings", "ends")
     if record and any(folder.glob(f"{ENDS}/**/*.pt")):
-        if changed := changes(record["settings"], wanted):
+        if changed := changes(recipe.defaults | record["settings"], wanted):
             raise ValueError(
                 f"{folder} holds a frontier with other settings: {'; '.join(changed.values())}. "
                 "Restore them, or choose another output_dir."
@@ -115,7 +122,7 @@ def _register(folder: Path, recipe: Recipe, vary: str, bounds: list[float], sett
 
 
 def _train_end(recipe: Recipe, splits: Splits, folder: Path, end: str, quiet: bool) -> Json:
-    results = train(recipe, splits, quiet=quiet, keep=lambda trainer: trainer.validator_of(folder).save(end))
+    results = train(recipe, splits, quiet=quiet, keep=lambda trainer: trainer.snapshots_in(folder).save(end))
     gc.collect()  # A trainer is full of cycles, and holds the model.
     return results
 
@@ -124,20 +131,33 @@ def _points(recipe: Recipe, splits: Splits, folder: Path, name: str, side: str, 
     held_out, points = splits[1], []
     run = on_main_process(lambda: read_record(folder / ENDS / "tight" / RUN_FILE, "starts")) or {}
     with recipe.open_trainer(splits) as trainer:
-        stated, validator = recipe.setup.targets(run["starts"]), trainer.validator_of(folder / ENDS)
-        if trainer.judges.rankings:  # Until a snapshot is loaded, this is the starting model.
+        validator, ends = trainer.validator, trainer.snapshots_in(folder / ENDS)
+        if any(need.is_relative for need in recipe.setup.needs.values()):  # Until an end is loaded, this is the start.
+            with trainer.judges.scoring_as("start"):
+                validator.measure_start()
+        stated = recipe.setup.targets(validator.starts, validator.tolerances)
+        paired = recipe.setup.targets(validator.starts | means_of(recipe, run["before"]), validator.tolerances)
+
+        def validate(mix: Mix) -> Validation:
+            ends.load(mix)
+            return validator.validate()
+
+        if trainer.judges.rankings:
             with trainer.judges.scoring_as("unscored start"):
                 validator.values()
                 score_held_out(trainer, recipe, held_out)
-        tight, loose = (Candidate({end: 1.0}, validator.validate({end: 1.0})) for end in ("tight", "loose"))
+        tight, loose = (Candidate({end: 1.0}, validate({end: 1.0})) for end in ("tight", "loose"))
         for bound in bounds:
             targets = stated | {name: Target.parse(stated[name].model_dump() | {side: bound})}
             say(f"Blending for {name} {targets[name]}.")
-            chosen = between(tight, loose, targets, validator.validate)
-            validator.load(chosen.mix)
+            chosen = between(tight, loose, targets, validate)
+            ends.load(chosen.mix)
             place = folder / f"{side}_{str(bound).removesuffix('.0')}"
             scores = score_held_out(trainer, recipe, held_out, save_to=completions_file(place, "after"))
-            judged, validated = judge_targets(recipe, scores, targets), not chosen.verdict.misses(targets)
+            judged, validated = (
+                judge_targets(recipe, scores, paired | {name: targets[name]}),
+                not chosen.validation.misses(targets),
+            )
             with writing_to(place):
                 trainer.save_model(str(place))
             if is_main_process():

@@ -24,7 +24,7 @@ from .build.defaults import describe_defaults
 from .build.loading import build_recipe, fitted, read_settings, variables_of
 from .build.recipe import Recipe, Splits
 from .check.instant import instant_findings
-from .evaluate import describe_held_out, judge_targets, score_held_out
+from .evaluate import describe_held_out, judge_targets, means_of, score_held_out
 from .run.digests import changed_files
 from .run.folder import exclusive, make_room
 from .run.processes import on_main_process
@@ -94,10 +94,14 @@ def train(
         trainer.train(resume_from_checkpoint=start.checkpoint)
 
         described = None if held_out is None else describe_held_out(recipe, held_out)
-        judged = judge_targets(recipe, scores.after, trainer.targets)
+        figures = _figures(start.record, scores.after)
+        # Held out, `start` is the starting model's mean on those same prompts.
+        paired = means_of(recipe, start.record["before"]) if figures["gain"] else {}
+        targets = recipe.setup.targets(trainer.validator.starts | paired, trainer.validator.tolerances)
+        judged = judge_targets(recipe, scores.after, targets)
         with dispensable("the model card"):  # Before the model is saved, since that may push both to the Hub.
             context = {"held_out": described, "targets": judged, "settings": start.record["settings"]}
-            trainer.describe_results(_figures(start.record, scores.after) | context)
+            trainer.describe_results(figures | context)
             trainer.create_model_card(model_name=Path(recipe.args.hub_model_id or folder.resolve()).name)
         with writing_to(folder):
             if recipe.options.save_final_model:
@@ -107,8 +111,9 @@ def train(
                 keep(trainer)
         weights = trainer.target_weights()
         results = {
-            **_figures(start.record, scores.after),
+            **figures,
             "targets": {name: figure | {"weight": weights[name]} for name, figure in judged.items()},
+            **({"target_method": trainer.target_method} if trainer.target_method else {}),
             **({"ensured": trainer.ensured} if trainer.ensured else {}),
             **({"judges": usage} if (usage := trainer.judges.usage()) else {}),
             "held_out": described,
@@ -175,7 +180,7 @@ def _prepare(recipe: Recipe, folder: Path) -> _Start:
 
 def _changes(earlier: Mapping[str, Any], record: Mapping[str, Any]) -> list[str]:
     edited = [f"{name} was edited" for name in changed_files(earlier.get("files", {}), record["files"])]
-    return [*changes(effective(earlier), effective(record)).values(), *edited]
+    return [*changes(record["defaults"] | effective(earlier), effective(record)).values(), *edited]
 
 
 @dataclass
@@ -203,7 +208,7 @@ class _Scores(TrainerCallback):
         if self.start.checkpoint is None and (before := self.take("before")):
             record["before"] = {**before, "settings": _scoring_settings(record)}
         record["targets"] = {name: target.model_dump() for name, target in self.trainer.targets.items()}
-        record["starts"] = self.trainer.starts
+        record["starts"], record["tolerances"] = self.trainer.validator.starts, self.trainer.validator.tolerances
         on_main_process(lambda: write_record(Path(self.recipe.args.output_dir) / RUN_FILE, record))
 
     def on_train_end(self, *_: object, **__: object) -> None:
@@ -254,10 +259,10 @@ def _describe(recipe: Recipe, trainer: MultiAdvTrainer, held_out: Dataset | None
     args, recorded = recipe.args, trainer.recorded
     prompts = args.generation_batch_size // args.num_generations
     completions = "one completion" if args.num_generations == 1 else f"{args.num_generations} completions"
-    rows: Any = trainer.train_dataset, trainer.eval_dataset
-    data = f"{len(rows[0])} prompts, {prompts} a batch with {completions} each"
-    if args.ensure_targets or args.validation_size:
-        data += f", and {len(rows[1])} more for validation"
+    rows: Any = trainer.train_dataset
+    data = f"{len(rows)} prompts, {prompts} a batch with {completions} each"
+    if validation := trainer.validator.rows:
+        data += f", and {len(validation)} more for validation"
     return (
         f"Training {recipe.adapter or recipe.model.model_name_or_path}{' with LoRA' if recipe.model.use_peft else ''} "
         f"by {recipe.estimator} on {recorded.describe() if recorded else data} "

@@ -26,7 +26,7 @@ def length_budget(
     if free_tokens is not None and free_tokens >= max_tokens:
         raise ValueError(f"free_tokens ({free_tokens}) must be below max_tokens ({max_tokens}).")
     score = partial(_score, (free_tokens or 0) if soft else max_tokens, max_tokens, 0.0 if penalty else 1.0)
-    return make_reward("length_budget", score, max_tokens=max_tokens)
+    return make_reward("length_budget", score, max_tokens=max_tokens, overlong=-float(penalty))
 
 
 def _score(

@@ -34,7 +34,10 @@ class RewardSpec:
     judge: Judging | None = None
     stored: str | None = None
     """The scores of recorded rollouts that it reads."""
+    counts_tokens: bool = False
     max_tokens: int | None = None
+    overlong: float = 0.0
+    """Its score beyond `max_tokens`."""
     reads_environments: bool = False
     scored_by_trl: bool = False
     """TRL fills its column, as it does for a reward model, and `func` is not called."""

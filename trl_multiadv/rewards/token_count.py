@@ -8,7 +8,7 @@ from .values import Scores
 
 def token_count() -> Reward:
     """The number of tokens, counted as `length_budget` counts them. It is for a target, or a negative weight."""
-    return make_reward("token_count", _count)
+    return make_reward("token_count", _count, counts_tokens=True)
 
 
 def _count(completion_ids: Sequence[Sequence[int]] | None = None, **_: object) -> Scores:

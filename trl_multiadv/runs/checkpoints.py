@@ -17,7 +17,6 @@ from .files import check_version, checkpoints_in, trainer_state, versioned, writ
 
 STATE_FILE = "multiadv_state.json"
 TENSOR_FILE = "multiadv_{}.pt"
-SNAPSHOTS = "_snapshots"  # The Trainer uploads no folder whose name starts so.
 
 logger = logging.getLogger(__name__)
 

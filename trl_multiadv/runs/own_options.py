@@ -23,6 +23,7 @@ ENTRY_KEYS = frozenset(
         "per",
         "at_least",
         "at_most",
+        "tolerance",
     }
 )
 _SEAL = re.compile(r"sealed-[0-9a-f]{16}")

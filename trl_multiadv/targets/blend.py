@@ -15,21 +15,27 @@ Mix = dict[str, float]
 
 class Candidate(NamedTuple):
     mix: Mix
-    verdict: Validation
+    validation: Validation
 
 
 def between(tight: Candidate, loose: Candidate, targets: Targets, validate: Callable[[Mix], Validation]) -> Candidate:
     """The best that passes of two models and their blends. If neither passes, the one that comes closer."""
-    passing = [each for each in (loose, tight) if not each.verdict.misses(targets)]
+    passing = [each for each in (loose, tight) if not each.validation.misses(targets)]
     if not passing:
-        return min(tight, loose, key=lambda each: each.verdict.distance(targets))
-    best, other = sorted([tight, loose], key=lambda each: -each.verdict.score)
+        return min(tight, loose, key=lambda each: each.validation.distance(targets, loose.validation))
+    best, other = sorted([tight, loose], key=lambda each: -each.validation.score)
     return best if best in passing else blend(other, best, targets, validate)
 
 
 def blend(cautious: Candidate, bold: Candidate, targets: Targets, validate: Callable[[Mix], Validation]) -> Candidate:
     """The best that passes of `cautious`, which must pass, and some blends of it with `bold`, which must not."""
-    best, ends = cautious, [(0.0, cautious.verdict.distance(targets)), (1.0, bold.verdict.distance(targets))]
+    best, ends = (
+        cautious,
+        [
+            (0.0, cautious.validation.distance(targets, bold.validation)),
+            (1.0, bold.validation.distance(targets, bold.validation)),
+        ],
+    )
     for _ in range(TRIES):
         (low, inside), (high, outside) = ends
         if inside > -CLOSE:
@@ -39,9 +45,9 @@ def blend(cautious: Candidate, bold: Candidate, targets: Targets, validate: Call
         mix: Mix = {}
         for part, candidate in ((1 - share, cautious), (share, bold)):
             mix |= {name: mix.get(name, 0.0) + part * own for name, own in candidate.mix.items()}
-        verdict = validate(mix)
-        fails = bool(verdict.misses(targets))
-        ends[fails] = share, verdict.distance(targets)
-        if not fails and verdict.score >= best.verdict.score:
-            best = Candidate(mix, verdict)
+        found = validate(mix)
+        fails = bool(found.misses(targets))
+        ends[fails] = share, found.distance(targets, bold.validation)
+        if not fails and found.score >= best.validation.score:
+            best = Candidate(mix, found)
     return best

@@ -26,22 +26,28 @@ FAR = 0.75  # This far inside a bound, the integral is out of date.
 
 
 class Aim(NamedTuple):
-    """How much further inside its bounds training should end, so that a validation set can show them to be met."""
+    """How far inside its bounds training should end, so that validation prompts can show them to be met."""
 
     errors: float = 0.0  # In standard errors of a mean over `prompts` × `generations`.
     prompts: int = 1
     generations: int = 1
-    further: Mapping[str, float] = {}  # By reward, in its units.
+    measured: Mapping[str, Mapping[str, float]] = {}  # By reward and side. These take the place of that estimate.
+    further: Mapping[str, float] = {}  # By reward, for the PI controller.
 
-    def margin(self, name: str, groups: Tensor) -> float:
-        """`groups` is [prompts, generations], with NaN for missing."""
+    def margins(self, name: str, target: Target, groups: Tensor, further: bool = False) -> dict[str, float]:
+        """By side. `groups` is [prompts, generations], with NaN for missing. In a band, they stop at the middle."""
         values = groups[~groups.isnan()]
         spread = Moments(groups.unsqueeze(-1), GROUP, ddof=1).std[~groups.isnan().all(1)]
         variance = values.var(correction=0).item()
         within = min(spread.square().mean().item(), variance) if len(groups) > 1 else 0.0
         prompts = self.prompts * len(values) / groups.numel()
         error = math.sqrt((variance - within * (1 - 1 / self.generations)) / prompts)
-        return MARGIN * math.sqrt(variance / (MEMORY * len(values))) + self.errors * error + self.further.get(name, 0.0)
+        least, more = MARGIN * math.sqrt(variance / (MEMORY * len(values))), further * self.further.get(name, 0.0)
+        own = self.measured.get(name, {})
+        return {
+            side: min(max(own.get(side, self.errors * error), least) + more, target.width / 2)
+            for side in target.shortfalls(0)
+        }
 
 
 @dataclass
@@ -54,19 +60,22 @@ class Multiplier:
     value: float = 0.0  # Signed: positive pushes the reward up.
     recent: list[float] = field(default_factory=list)  # The last batches' values.
 
-    def update(self, target: Target, values: Tensor, margin: float) -> None:
+    def update(self, target: Target, values: Tensor, margins: Mapping[str, float]) -> None:
         mean, spread = values.mean().item(), values.std(correction=0).item()
-        self.value = 0.0
+        value = 0.0
         for side, shortfall in target.shortfalls(mean).items():
-            error = shortfall + min(margin, target.width / 2) - ROUNDING * abs(mean)
+            error = shortfall + margins[side] - ROUNDING * abs(mean)
             scales = self.scales[side] = _latest(self.scales.get(side, []), math.hypot(spread, error))
             error = error and error / (median_low(scales) or scales[-1])
             streak = self.streak[side] = min(self.streak.get(side, 0) + 1, LONGEST_STREAK) if 0 < error < NEAR else 0
             integral, step = self.integral.get(side, 0.0), min(max(error, -LARGEST_INTEGRATED), LARGEST_INTEGRATED)
             integral += INTEGRAL_GAIN * (1 + HASTE * streak) * max(integral, 1.0) * step
             integral = self.integral[side] = _clip(integral / 2 if error < -FAR else integral)
-            self.value += _clip(integral + PROPORTIONAL_GAIN * error) * (1 if side == "+" else -1)
-        self.recent = _latest(self.recent, self.value)
+            value += _clip(integral + PROPORTIONAL_GAIN * error) * (1 if side == "+" else -1)
+        self.set(value)
+
+    def set(self, value: float) -> None:
+        self.value, self.recent = value, _latest(self.recent, value)
 
 
 class TargetWeights:
@@ -79,30 +88,31 @@ class TargetWeights:
     def weights(self, base: Tensor) -> Tensor:
         return self._scaled(base, {name: each.value for name, each in self.multipliers.items()})
 
+    @property
+    def mix(self) -> Tensor:
+        """Of length 1: the share of the rewards without a target, and then each target's."""
+        ratios = torch.tensor([1.0, *(each.value for each in self.multipliers.values())], dtype=torch.float64)
+        return ratios / ratios.norm()
+
     def prices(self, base: Tensor) -> dict[str, float]:
         """Each target's final weight, as a mean over the last batches, since one batch's is mostly noise."""
         weights = self._scaled(base, {name: fmean(each.recent or [0]) for name, each in self.multipliers.items()})
         return {self._names[column]: weights[column].item() for column in self._columns}
 
     def observe(self, rounds: list[Tensor], targets: Mapping[str, Target], aim: Aim | None = None) -> None:
-        if not self._columns:
-            return
-        rewards = torch.cat(rounds).double()
-        group = Moments(rewards, BATCH if self._estimator.method.groupless else GROUP, ddof=1)
-        # Only groups in which a reward varies count, so that its unit does not vanish as the model masters it.
-        for name, spread in zip(self._names, (group.std.sum((0, 1)) / group.varies.sum((0, 1))).tolist(), strict=True):
-            if not math.isnan(spread):
-                self._spreads[name] = _latest(self._spreads.get(name, []), spread)
+        self.learn_units(rewards := torch.cat(rounds).double())
         for column in self._columns:
             if len(values := rewards[..., column][~rewards[..., column].isnan()]):
                 name = self._names[column]
-                self.multipliers[name].update(targets[name], values, (aim or Aim()).margin(name, rewards[..., column]))
+                margins = (aim or Aim()).margins(name, targets[name], rewards[..., column], further=True)
+                self.multipliers[name].update(targets[name], values, margins)
 
-    def lean(self, sides: Mapping[str, str], integral: float) -> None:
-        """Start again with at least this push towards one bound of each target in `sides`."""
-        for name, side in sides.items():
-            if name in self.multipliers:
-                self.multipliers[name].integral[side] = max(self.multipliers[name].integral.get(side, 0.0), integral)
+    def learn_units(self, rewards: Tensor) -> None:
+        """Only groups in which a reward varies count, so that its unit does not vanish as the model masters it."""
+        group = Moments(rewards, BATCH if self._estimator.method.groupless else GROUP, ddof=1)
+        for name, spread in zip(self._names, (group.std.sum((0, 1)) / group.varies.sum((0, 1))).tolist(), strict=True):
+            if self._columns and not math.isnan(spread):
+                self._spreads[name] = _latest(self._spreads.get(name, []), spread)
 
     def state_dict(self) -> dict[str, Any]:
         return {

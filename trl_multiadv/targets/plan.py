@@ -1,35 +1,18 @@
-"""What to do when a stretch of training ends: hand a model over, or train on. The cheapest means come first."""
+"""When to validate a run, how each validation corrects its aim, and whether it needs further steps."""
 
-import math
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
-from .blend import Candidate, Mix, blend
-from .bounds import Targets
+from .bounds import KL, Targets
 from .validation import Validation
 
-START = "start"
-EARLIER = (0.75, 0.5)  # Snapshots are kept at these shares of the run's own steps.
-AFFORDABLE = 0.05  # A loss in the other rewards, in their standard deviations, that is not worth more steps.
-REPAIR_STEPS, REPAIR_RATE = 0.15, 0.5  # Shares of the run's own steps and learning rate.
-CAUTIOUS_STEPS, CAUTIOUS_INTEGRAL = 0.55, 3.0
-PROGRESS = 0.6  # Steps that leave more than this share of the miss show that the model has stopped moving.
-MOST_LEGS = 8
-
-How = Literal["trained", "snapshot", "more_steps", "cautious_run", "blend", "closest"]
-
-
-class Models(Protocol):
-    def save(self, name: str) -> None: ...
-
-    def has(self, name: str) -> bool: ...
-
-    def load(self, mix: Mix) -> None: ...
-
-    def validate(self, mix: Mix) -> Validation:
-        """Load it, and score it on the validation prompts."""
+CORRECTIONS = (0.7, 0.85)  # Shares of the run's own steps.
+FEWEST_STEPS = 10  # A shorter run is validated only at its end.
+# In margins of the test. Aiming at the margin itself would fail half of the time.
+AIM, LATER_AIM = 1.4, 1.6
+LEG_STEPS, SHORTEST_LEG, LEG_RATE = 0.1, 3, 0.4  # The shares are of the run's own steps and learning rate.
+PATIENCE = 5  # Legs in a row that bring no missed target nearer.
 
 
 class Leg(NamedTuple):
@@ -38,110 +21,83 @@ class Leg(NamedTuple):
     first: int
     last: int
     rate: float
-    restarts: dict[str, str]  # If it begins again from the starting model, the side of each target to lean on.
 
     def rate_at(self, step: int) -> float:
         return self.rate * (self.last - step) / (self.last - self.first)
 
 
-class PlanState(BaseModel):
-    """All that a checkpoint needs. A snapshot is named after its step."""
+class Plan(BaseModel):
+    """All of it goes into checkpoints."""
 
     own_steps: int = 0
-    steps: int = 0  # At the last decision.
-    verdicts: dict[str, Validation] = {}
     legs: list[Leg] = []
-    further: dict[str, float] = {}  # How far each aim has been moved.
-    best: Candidate | None = None  # Of those that pass.
-    chosen: Candidate | None = None
+    finished: bool = False
+    margins: dict[str, dict[str, float]] = {}  # By target and side: how far inside the bound to aim.
+    further: dict[str, float] = {}  # The misses so far, for a controller that cannot be told the true mean.
+    nearest: dict[str, float] = {}
+    stalled: int = 0
+    trained: dict[str, float] = {}  # The means after the run's own steps.
 
-
-class Plan:
-    def __init__(self, models: Models) -> None:
-        self._models, self.progress = models, PlanState()
+    @field_validator("legs", mode="before")
+    @classmethod
+    def _as_stored(cls, legs: list[list[object]]) -> list[list[object]]:
+        return [leg[: len(Leg._fields)] for leg in legs]  # A release stored a fourth field.
 
     @property
     def last_step(self) -> int:
-        return self.progress.legs[-1].last if self.progress.legs else self.progress.own_steps
+        return self.legs[-1].last if self.legs else self.own_steps
 
-    def keeps(self, step: int) -> bool:
-        return step in self._earlier and not self.progress.legs
+    def corrects_at(self, step: int) -> bool:
+        return self.own_steps >= FEWEST_STEPS and step in (int(share * self.own_steps) for share in CORRECTIONS)
 
-    def decide(self, step: int, targets: Targets, steps_left: int) -> Leg | None:
-        """The next leg, with its first weights loaded. Without one, the model to hand over is loaded."""
-        progress, own = self.progress, str(self.progress.own_steps)
-        self._models.save(str(step))
-        progress.verdicts.pop(str(step), None)
-        latest = self._candidate(str(step))
-        bold = self._candidate(own) if progress.legs and self._models.has(own) else latest
-        cautious = [latest] if progress.legs else map(self._candidate, filter(self._models.has, self._snapshots))
-        if progress.best and progress.best.verdict.misses(targets):  # A resumed run has other bounds.
-            progress.best = None
-        if not bold.verdict.misses(targets):
-            self._choose(bold)
-            return None
-        if found := next((each for each in cautious if not each.verdict.misses(targets)), None):
-            if found.verdict.score < bold.verdict.score:
-                found = blend(found, bold, targets, self._models.validate)
-            if progress.best is None or found.verdict.score > progress.best.verdict.score:
-                progress.best = found
-            if progress.legs or found.verdict.score >= bold.verdict.score - AFFORDABLE * bold.verdict.spread:
-                self._choose(progress.best)
-                return None
-        if steps_left <= 0:
-            kept = [self._candidate(name) for name in progress.verdicts if self._models.has(name)]
-            self._choose(progress.best or min(kept, key=lambda each: each.verdict.distance(targets)))
-            return None
-        progress.legs.append(leg := self._next_leg(step, latest.verdict, targets, steps_left))
-        self._models.load({START if leg.restarts else str(step): 1.0})
-        return leg
+    def correct(self, step: int, found: Validation, targets: Targets) -> None:
+        factor = AIM if step < self.own_steps else LATER_AIM
+        for name in targets.keys() & found.means.keys():
+            mean, target = found.means[name], targets[name]
+            # Nothing lies beyond a flawless model, and no margin is worth paying for that cannot show the target.
+            room = max(-target.gap(each) for each in mean.outcomes) if len(mean.outcomes) == 2 else 0.0
+            most = 0.0 if found.too_small(name, target) else room if room > 0 else float("inf")
+            self.margins[name] = {side: min(factor * mean.margin(side), most) for side in target.shortfalls(0)}
+        for name, shortfall in found.misses(targets).items():
+            if name in found.means and not found.too_small(name, targets[name]):
+                self.further[name] = self.further.get(name, 0.0) + shortfall
 
-    def how(self, targets: Targets) -> How:
-        progress, chosen = self.progress, self.progress.chosen
-        if chosen is None or chosen.verdict.misses(targets):
-            return "closest"
-        if len(chosen.mix) > 1:
-            return "blend"
-        step = 0 if START in chosen.mix else int(min(chosen.mix))
-        if step <= progress.own_steps:
-            return "trained" if step == progress.own_steps else "snapshot"
-        return "cautious_run" if any(leg.restarts and leg.last <= step for leg in progress.legs) else "more_steps"
+    def goes_on(self, step: int, found: Validation, targets: Targets, steps_left: int) -> bool:
+        """At the end of the run or of a leg. `targets` are those that training can move."""
+        self.trained = self.trained or {name: mean.value for name, mean in found.means.items()}
+        misses = found.misses(targets)
+        misses = {n: gap for n, gap in misses.items() if n in found.means and not found.too_small(n, targets[n])}
+        nearer = {name: gap for name, gap in misses.items() if gap < self.nearest.get(name, float("inf"))}
+        self.nearest, self.stalled = self.nearest | nearer, 0 if nearer else self.stalled + 1
+        self.finished = not misses or steps_left <= 0 or self.stalled >= PATIENCE
+        if not self.finished:
+            steps = min(max(round(LEG_STEPS * self.own_steps), SHORTEST_LEG), steps_left)
+            self.legs.append(Leg(step, step + steps, LEG_RATE))
+        return not self.finished
 
-    def state_dict(self) -> dict[str, Any]:
-        return self.progress.model_dump(mode="json")
+    def outcome(self, found: Validation, targets: Targets, step: int, model_step: int) -> dict[str, Any]:
+        """As results.json holds it. `model_step` is that of the weights, which may be the best checkpoint's."""
+        missed, means = list(found.misses(targets)), {name: mean.value for name, mean in found.means.items()}
+        how = "snapshot" if model_step < step else "more_steps" if step > self.own_steps else "trained"
+        return {
+            "met": not missed,
+            "how": how,
+            "extra_steps": max(step - self.own_steps, 0),
+            "missed": missed,
+            "snapshots": {str(model_step): 1.0},
+            "validation": {name: means[name] for name in targets if name in means},
+            "cost": {n: mean - self.trained.get(n, mean) for n, mean in means.items() if n not in (*targets, KL)},
+            **({"remedy": " ".join(_remedy(name, found, targets) for name in missed)} if missed else {}),
+        }
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.progress = PlanState.model_validate(state)
 
-    def _next_leg(self, step: int, verdict: Validation, targets: Targets, steps_left: int) -> Leg:
-        progress, misses = self.progress, verdict.misses(targets)
-        for name, (_, shortfall) in misses.items():
-            progress.further[name] = progress.further.get(name, 0.0) + shortfall
-        restarts = {}
-        # Starting again is tried once, and only if other rewards may have pulled the model across a bound.
-        may_restart = verdict.spread and self._models.has(START) and not any(leg.restarts for leg in progress.legs)
-        if progress.legs and may_restart:
-            before = progress.verdicts.get(str(progress.legs[-1].first), verdict)
-            stuck = verdict.distance(targets) > PROGRESS * before.distance(targets)
-            if stuck and steps_left >= CAUTIOUS_STEPS * progress.own_steps:
-                restarts = {name: side for name, (side, _) in misses.items()}
-        share = CAUTIOUS_STEPS if restarts else REPAIR_STEPS
-        steps = max(share * progress.own_steps, math.ceil(steps_left / max(MOST_LEGS - len(progress.legs), 1)))
-        return Leg(step, step + min(max(round(steps), 1), steps_left), 1.0 if restarts else REPAIR_RATE, restarts)
-
-    def _candidate(self, name: str) -> Candidate:
-        if name not in self.progress.verdicts:
-            self.progress.verdicts[name] = self._models.validate({name: 1.0})
-        return Candidate({name: 1.0}, self.progress.verdicts[name])
-
-    def _choose(self, candidate: Candidate) -> None:
-        self.progress.chosen = candidate
-        self._models.load(candidate.mix)
-
-    @property
-    def _earlier(self) -> list[int]:
-        return [step for share in EARLIER if (step := int(share * self.progress.own_steps))]
-
-    @property
-    def _snapshots(self) -> list[str]:
-        return [*map(str, self._earlier), START]
+def _remedy(name: str, found: Validation, targets: Targets) -> str:
+    if name not in found.means:
+        return f"Fewer than two validation prompts have a value for {name!r}."
+    target = targets[name]
+    mean = found.too_small(name, target) or found.means[name]
+    if target.gap(mean.value) > 0:
+        return f"{name!r} misses its bound ({target}): loosen it, or train longer or at a higher learning rate."
+    if (needed := mean.prompts_needed(target)) is None:
+        return f"No sample can show that {name!r} is {target}: leave some room."
+    return f"Showing that {name!r} is {target} takes about {needed} validation prompts, not {mean.prompts}."

@@ -30,8 +30,8 @@ class _History:
 
 
 class TargetWarnings:
-    def __init__(self, columns: Iterable[int], names: Sequence[str]) -> None:
-        self._columns = list(columns)
+    def __init__(self, columns: Iterable[int], names: Sequence[str], may_be_missing: bool = False) -> None:
+        self._columns, self._may_be_missing = list(columns), may_be_missing
         self._names = [names[column] for column in self._columns]
         self._histories = {name: _History() for name in self._names}
 
@@ -78,7 +78,8 @@ class TargetWarnings:
         for name in names:
             history, target = self._histories[name], targets[name]
             # Noise puts about half of the batches on each side of a target that is being held.
-            if not history.warned and all(target.gap(mean) > 0 for mean in history.recent):
+            unseen = history.nearest is None and self._may_be_missing
+            if not (history.warned or unseen) and all(target.gap(mean) > 0 for mean in history.recent):
                 history.warned = True
                 warnings.append(self._explain(name, targets, multipliers))
         return warnings

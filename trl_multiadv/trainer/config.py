@@ -78,14 +78,14 @@ class MultiAdvConfig(BaseConfig):
         metadata={"help": "By reward name, at_least and/or at_most for its mean. Training then finds its weight."},
     )
     ensure_targets: bool = field(
-        default=False, metadata={"help": "Hand over a model that meets the targets, or say that none was found."}
+        default=True, metadata={"help": "Train until validation prompts show the targets met, or say that they do not."}
     )
     ensure_targets_steps: int | None = field(
         default=None, metadata={"help": "The most further steps for ensure_targets. By default, the run's own number."}
     )
     validation_size: int | None = field(
         default=None,
-        metadata={"help": "Prompts kept from training to judge models on. ensure_targets takes up to 256 by default."},
+        metadata={"help": "Prompts kept from training to judge models on. With targets, a quarter by default."},
     )
     kl_at_most: float | None = field(
         default=None, metadata={"help": "A bound on the mean KL a token from the starting model. Training finds beta."}

@@ -13,11 +13,12 @@ from .attach.saved_adapter import (
     make_room_for_tokens,
 )
 from .config import MultiAdvConfig
+from .ensure.validator import START_PROMPTS
 from .objectives import OBJECTIVES
 from .options.checks import check_setup
 from .options.recorded import blank_dataset, check_recorded
 from .options.tasks import check_tasks
-from .options.validation_rows import VALIDATION_SIZE, default_size, keep_apart
+from .options.validation_rows import default_size, keep_apart, validation_generations
 from .preview import Preview
 from .prompts.context import Context
 from .prompts.template import ChatTemplate
@@ -31,7 +32,7 @@ __all__ = [
     "CONFIG_FILE",
     "OBJECTIVES",
     "PREFILL_KEY",
-    "VALIDATION_SIZE",
+    "START_PROMPTS",
     "AlreadyScored",
     "ChatTemplate",
     "Context",
@@ -57,4 +58,5 @@ __all__ = [
     "load_whole",
     "make_room_for_tokens",
     "template_options",
+    "validation_generations",
 ]

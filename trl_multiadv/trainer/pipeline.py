@@ -7,10 +7,8 @@ from torch import Tensor, nn
 from ..combinations import F, refuse_clashes
 from ..schedules import WeightSchedules
 from ..targets.bounds import KL
-from ..targets.controller import Aim, TargetWeights
 from ..targets.kl_budget import KlBudget
 from ..targets.summary import HOW_TO_ENSURE
-from ..targets.warnings import TargetWarnings
 from .attach.adapter import TRL
 from .credit.completions import EstimatorCredit
 from .credit.tokens import CriticCredit
@@ -22,14 +20,16 @@ from .objectives.regression import Regression
 from .objectives.token_budget import TokenBudget
 from .options.model import check_trainable, tied_embeddings_warning
 from .record.recorder import Recorder
-from .rollout import Batch, Inputs, as_compared, trim_advantages
+from .rollout import Batch, Inputs, as_compared, tensors, trim_advantages
 from .setup import Setup
 from .sources.dynamic_sampling import DynamicSampling
 from .sources.evaluation import Evaluation
 from .sources.generation import Generation
 from .sources.recorded.source import RecordedRollouts
 from .speed.fast_path import FastPath
-from .stages import Credit, Objective, RolloutSource, Stateful, WeightPolicy
+from .speed.skipping import idle_rows
+from .stages import Assignment, Credit, Objective, RolloutSource, Stateful, WeightPolicy
+from .steering.control import TargetControl
 
 
 class Pipeline:
@@ -40,9 +40,7 @@ class Pipeline:
         self.evaluation = Evaluation(trl, self.generation)
         sampling = DynamicSampling(trl, setup, self.generation, self.record.warn)
         schedules = WeightSchedules(setup.schedules, setup.names)
-        self.controller = TargetWeights(setup.needs, setup.names, setup.estimator)
-        self._target_warnings = TargetWarnings(setup.needs, setup.names)
-        self.targets, self.aim = setup.targets(), Aim()
+        self.control = TargetControl(trl, fast, setup, self.record.warn)
 
         self.source: RolloutSource = sampling if setup.options.dynamic_sampling else self.generation
         self.schedules: WeightPolicy = schedules
@@ -58,11 +56,13 @@ class Pipeline:
         self.stateful: dict[str, Stateful] = {
             "schedules": schedules,
             "dynamic_sampling": sampling.more,
-            "targets": self.controller,
-            "target_warnings": self._target_warnings,
+            "targets": self.control.controller,
+            "target_warnings": self.control.warnings,
             "advice": self.record.advisor,
             "warnings": self.record.warnings,
         }
+        if setup.needs:
+            self.stateful["steering"] = self.control
         if self.generation.judges.rankings:
             self.stateful["rivals"] = self.generation.judges
         self.recorded: RecordedRollouts | None = None
@@ -94,15 +94,15 @@ class Pipeline:
             {**self._setup.uses, F.IMAGES: "pixel_values" in rollout.batch, F.ROUTER_LOSS: trl.aux_loss_enabled}
         )
         if training:
-            self._observe([as_compared(each.grouped_rewards) for each in sampled])
-        # Targets answer to this very batch. One batch of delay is enough to make them overshoot.
-        weights = self.controller.weights(scheduled)
-        credit = self.credit.assign(rollout, weights)
-        rollout.batch["advantages"] = credit.advantages
-        self.objective.prepare(rollout, weights)
-        self.record.add(rollout, sampled, weights, credit, self.targets)
+            self.schedules.observe([as_compared(each.grouped_rewards) for each in sampled])
+
+        def record(weights: Tensor, whole: Assignment) -> None:
+            self.record.add(rollout, sampled, weights, whole, self.control.targets)
+
+        rollout.batch["advantages"] = self.control.assign(self.credit, rollout, sampled, scheduled, record).advantages
+        self.objective.prepare(rollout, scheduled)
         if training:
-            self.movement.observe(rollout.batch, bool(credit.explanation.advantages.any()))
+            self.movement.observe(rollout.batch, bool(trl.gather(~idle_rows(tensors(rollout.batch))).any()))
             self._new_batch = rollout.batch
         return rollout.batch
 
@@ -110,35 +110,28 @@ class Pipeline:
         trl, budget, logs = self._trl, self.kl_budget, self.record.logs
         if budget is None or not trl.training:
             return self.objective.loss(model, batch)
-        if trl.micro_steps % trl.args.gradient_accumulation_steps == 0:
-            budget.update(self.aim.further.get(KL, 0.0))
-        trl.beta = budget.beta
-        earlier = len(logs.since("kl"))
+        trl.beta = budget.update(self.control.aim.further.get(KL, 0.0))
         loss = self.objective.loss(model, batch)
-        for kl in logs.since("kl", earlier):  # With a budget of tokens, the last micro-batch logs them all.
-            budget.observe(kl)
+        if trl.accelerator.sync_gradients:  # Until the step's last micro-batch, its metrics may be logged anew.
+            for kl in logs.since("kl", -trl.accumulation_steps):
+                budget.observe(kl)
         logs.add({"beta": budget.beta})
         return loss
 
     def prices(self) -> dict[str, float]:
-        return self.controller.prices(self._scheduled()) | ({KL: self.kl_budget.beta} if self.kl_budget else {})
+        prices = self.control.controller.prices(self._scheduled())
+        return prices | ({KL: self.kl_budget.beta} if self.kl_budget else {})
 
     def _scheduled(self) -> Tensor:
         return self.schedules.weights(self._setup.base_weights(self._trl.reward_weights), self._trl.state.global_step)
 
-    def _observe(self, rounds: list[Tensor]) -> None:
-        self.schedules.observe(rounds)
-        self.controller.observe(rounds, self.targets, self.aim)
-        for warning in self._target_warnings.observe(rounds, self.targets, self.controller.multipliers):
-            self.record.warn(warning)
-
     def finish(self) -> None:
-        if self._trl.args.load_best_model_at_end and self.targets and self._trl.state.best_metric is None:
-            self.record.warn(f"No checkpoint met the targets in evaluation, so the last one is kept. {HOW_TO_ENSURE}")
-        if self._setup.options.ensure_targets:  # The validation prompts have had the last word.
-            return
-        for warning in self._target_warnings.finish(self.targets, self.controller.multipliers):
-            self.record.warn(f"{warning} {HOW_TO_ENSURE}")
+        control = self.control
+        if self._trl.args.load_best_model_at_end and control.targets and self._trl.state.best_metric is None:
+            self.record.warn("No checkpoint met the targets in evaluation, so the last one is kept.")
+        if not self._setup.options.ensures:  # Otherwise the validation prompts have had the last word.
+            for warning in control.warnings.finish(control.targets, control.controller.multipliers):
+                self.record.warn(f"{warning} {HOW_TO_ENSURE}")
 
     def micro_batch(self, take: Callable[[], Batch]) -> Batch:
         """`take` is TRL's step, which asks for a new batch when the last one is used up."""

@@ -30,6 +30,7 @@ class Batch(TypedDict, total=False):
     old_per_token_logps: Tensor  # Only where the weights will move before the rows are trained on.
     ref_per_token_logps: Tensor
     advantages: Tensor  # [rows] or [rows, tokens]
+    target_advantages: Tensor  # [rows, tokens, targets], if the step is steered.
     num_items_in_batch: Tensor
     num_rows_in_batch: Tensor
     pacs_labels: Tensor
@@ -139,8 +140,11 @@ def written(batch: Batch) -> Tensor:
 
 def trim_advantages(batch: Batch) -> None:
     """TRL cuts a micro-batch's padding from every tensor of tokens but the advantages."""
+    width = batch["completion_ids"].size(1)
     if batch["advantages"].ndim == 2:
-        batch["advantages"] = batch["advantages"][:, : batch["completion_ids"].size(1)]
+        batch["advantages"] = batch["advantages"][:, :width]
+    if "target_advantages" in batch:
+        batch["target_advantages"] = batch["target_advantages"][:, :width]
 
 
 def tensors(batch: Batch) -> dict[str, Tensor]:

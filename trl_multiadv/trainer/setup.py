@@ -44,6 +44,10 @@ class OwnOptions(Options):
     critic_learning_rate: Annotated[Number, Field(gt=0)]
     critic_warmup_steps: Natural
 
+    @property
+    def ensures(self) -> bool:
+        return self.ensure_targets and (any((self.reward_targets or {}).values()) or self.kl_at_most is not None)
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -61,12 +65,12 @@ class Setup:
     parts: list[tuple[int, str]]
     """A bound for one task has a column of its own, after the rewards': this reward, on the rows of this task."""
 
-    def targets(self, starts: Mapping[str, float] = {}) -> dict[str, Target]:
+    def targets(self, starts: Mapping[str, float] = {}, tolerances: Mapping[str, float] = {}) -> dict[str, Target]:
         """The needs in numbers, and any budget on the KL. `starts` holds the starting model's means."""
         targets = {}
         for column, need in self.needs.items():
-            with errors_about(f"The target on {self.names[column]!r}"):
-                targets[self.names[column]] = need.target(starts.get(self.names[column]))
+            with errors_about(f"The target on {(name := self.names[column])!r}"):
+                targets[name] = need.target(starts.get(name), tolerances.get(name, 0.0))
         return targets | ({} if self.options.kl_at_most is None else {KL: Target(at_most=self.options.kl_at_most)})
 
     def with_parts(self, rollout: Rollout) -> Rollout:
@@ -96,6 +100,10 @@ class Setup:
     def owners(self) -> list[str]:
         """For each column, the reward that it comes from."""
         return self.names[: len(self.names) - len(self.parts)] + [self.names[column] for column, _ in self.parts]
+
+    @property
+    def has_untrained_tasks(self) -> bool:
+        return 0 in (self.options.task_shares or {}).values()
 
     @property
     def per_turn(self) -> bool:

@@ -16,7 +16,6 @@ from typing_extensions import override
 from ..estimators.registry import EstimatorChoice
 from ..fast.logprobs import LogProbs
 from ..replacing import replaced
-from ..runs.checkpoints import SNAPSHOTS
 from ..runs.completions import Scored
 from ..targets.bounds import Targets
 from .attach.adapter import TRL, Tokenized, check_overrides
@@ -32,6 +31,7 @@ from .attach.saved_adapter import check_loaded, is_adapter, with_adapter_loaded
 from .attach.vllm_engine import common_draws, expire_weights, restore_seed
 from .ensure.best_checkpoint import meets_targets, rank_by_fixed_weights
 from .ensure.callback import Ensure
+from .ensure.snapshots import Snapshots
 from .ensure.validator import Validator
 from .guards.finite import Finite
 from .guards.stopping import Stopping
@@ -81,8 +81,9 @@ class MultiAdvTrainer(GRPOTrainer):
         train_dataset = check_recorded(read_rewards(functions), args, train_dataset)
         check_reference(model, args, more, kwargs)
         evaluated = more[0] if more else kwargs.pop("eval_dataset", None)
-        train_dataset, evaluated = keep_apart(train_dataset, evaluated, own_options(args), environment is not None)
-        more = (evaluated, *more[1:])
+        batch = (args.generation_batch_size or 1) // (args.num_generations or 1) if args else 1
+        split = keep_apart(train_dataset, evaluated, own_options(args), environment is not None, batch)
+        train_dataset, more = split.train, (split.evaluation, *more[1:])
         with (
             own_weights_aside(args, count),
             # Ours takes its place. The Trainer's saves within a step, and then lets the run count as finished.
@@ -103,10 +104,12 @@ class MultiAdvTrainer(GRPOTrainer):
         if estimator is None and not hasattr(trl.args, "estimator"):
             self._pipeline.record.announce_default()
         self._held_out = HeldOut(trl, self._pipeline.generation, setup.options.kl_at_most is not None)
-        self._ensure = self._pipeline.stateful["ensure"] = Ensure(trl, setup, self._pipeline, self._held_out)
+        validator = Validator(trl, setup, self._held_out, split.validation)
+        self._ensure = self._pipeline.stateful["ensure"] = Ensure(trl, setup, self._pipeline, validator, split.lack)
+        self.add_callback(self._pipeline.control)
         self.add_callback(self._ensure)
         if self.judges.rankings:
-            self.add_callback(KeepRivals(trl, self._held_out, self.judges, setup.options.ensure_targets))
+            self.add_callback(KeepRivals(trl, self._held_out, self.judges, split.validation is split.evaluation))
         rank_by_fixed_weights(trl, setup)
         self._stopping, self._finite = Stopping(trl), Finite(trl, self.warn)
         self.add_callback(self._pipeline.movement)
@@ -116,7 +119,7 @@ class MultiAdvTrainer(GRPOTrainer):
 
     @property
     def ensured(self) -> dict[str, Any] | None:
-        """After `train` with `ensure_targets`: whether the targets are `met`, `how`, and in how many `extra_steps`."""
+        """After `train` with targets: whether they are `met`, `how`, and in how many `extra_steps`."""
         return self._ensure.outcome
 
     # What recipes need
@@ -124,19 +127,22 @@ class MultiAdvTrainer(GRPOTrainer):
     @property
     def targets(self) -> Targets:
         """In numbers, once `train` has measured the starting model."""
-        return self._pipeline.targets
+        return self._pipeline.control.targets
 
     @property
-    def starts(self) -> Mapping[str, float]:
-        return self._ensure.starts
+    def validator(self) -> Validator:
+        return self._ensure.validator
+
+    @property
+    def target_method(self) -> str | None:
+        return self._pipeline.control.method
 
     @property
     def scoring(self) -> Scoring:
         return self._pipeline.generation.scoring
 
-    def validator_of(self, folder: Path) -> Validator:
-        """Saves, blends and validates snapshots of this trainer's model in `folder`."""
-        return Validator(self._trl, self._setup, self._held_out, folder)
+    def snapshots_in(self, folder: Path) -> Snapshots:
+        return Snapshots(self._trl, folder)
 
     def score_held_out(self, dataset: Dataset, *, num_generations: int, greedy: bool = False, seed: int = 0) -> Scored:
         """Sample as training does, and score. Every rank must call this, and gets the same result."""
@@ -219,7 +225,10 @@ class MultiAdvTrainer(GRPOTrainer):
     @override
     def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
         with self._fast.step():
-            return super().training_step(*args, **kwargs)
+            loss = super().training_step(*args, **kwargs)
+        if steerer := self._pipeline.control.steerer:
+            steerer.after_backward()
+        return loss
 
     @override
     def _compute_loss(self, model: nn.Module, inputs: Any) -> Tensor:
@@ -274,10 +283,9 @@ class MultiAdvTrainer(GRPOTrainer):
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         self._pipeline.check_start()
         expire_weights(self._trl)
-        if checkpoint := self._resume.start(resume_from_checkpoint):
-            self._ensure.validator.adopt(Path(checkpoint).parent / SNAPSHOTS)
+        checkpoint = self._resume.start(resume_from_checkpoint)
         with self._stopping.watching():
-            with self._finite.watching():
+            with self._finite.watching(), self._pipeline.control.training():
                 output = super().train(checkpoint, *args, **kwargs)
             self._stopping.check(partial(self._save_now, self._trl.model_wrapped, None))
         self._pipeline.finish()

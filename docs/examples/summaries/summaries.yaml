@@ -13,8 +13,6 @@ eval_greedy: false
 rewards:
   - {name: kept, use: "kept.py:kept"}
   - {name: tokens, use: token_count, at_most: 18}
-ensure_targets: true
-validation_size: 64
 
 num_generations: 4
 num_generations_eval: 1

@@ -33,7 +33,10 @@ def test_the_shortest_recipe_gets_defaults_that_learn_and_says_so(config, tmp_pa
 
 def test_a_value_that_the_user_sets_wins():
     given = {"use_peft": True, "learning_rate": 1e-6, "lora_target_modules": None, "gradient_accumulation_steps": 1}
-    assert choose_defaults(given | {"save_steps": 5}, None, 1, None) == {"hold_out": True, "lora_dropout": 0.0}
+    assert choose_defaults(given | {"save_steps": 5, "ensure_targets": False}, None, 1, None) == {
+        "hold_out": True,
+        "lora_dropout": 0.0,
+    }
 
 
 @pytest.mark.parametrize(

@@ -41,20 +41,20 @@ def test_what_needs_a_group_is_refused_before_the_model_loads(tmp_path, options,
 
 @pytest.fixture(scope="module")
 def run(tiny_model, tmp_path_factory):
-    targets = {"wide": {"at_most": -1}}
-    return trained(tiny_model, tmp_path_factory.mktemp("one"), trainer=Recorder, reward_targets=targets, **ONE)
+    options = {"reward_targets": {"wide": {"at_most": -1}}, "ensure_targets": False}
+    return trained(tiny_model, tmp_path_factory.mktemp("one"), trainer=Recorder, **options, **ONE)
 
 
 def test_completions_are_compared_across_the_batch(run):
     batch, figures = run.batches[0], run.state.log_history[0]
     rewards = reward_matrix((low, wide), completions_in(batch))
-    weights = [figures[f"rewards/{name}/weight"] for name in ("low", "wide")]
-    torch.testing.assert_close(
-        batch["advantages"], compute_advantages(rewards[:, None], ONE["estimator"], weights)[:, 0]
-    )
+    torch.testing.assert_close(batch["advantages"], compute_advantages(rewards[:, None, :1], ONE["estimator"])[:, 0])
+    others = (rewards[:, 1].sum() - rewards[:, 1]) / 15
+    torch.testing.assert_close(batch["target_advantages"][:, 0, 0].float(), (rewards[:, 1] - others) / 16)
     # The target's weight is in the other reward's units, which are its spread over the batch.
-    multiplier = run._pipeline.controller.multipliers["wide"].recent[0]
-    assert weights[1] == pytest.approx(multiplier * float(rewards[:, 0].std() / rewards[:, 1].std()), rel=1e-4)
+    multiplier = run._pipeline.control.controller.multipliers["wide"].recent[0]
+    expected = multiplier * float(rewards[:, 0].std() / rewards[:, 1].std())
+    assert figures["rewards/wide/weight"] == pytest.approx(expected, rel=1e-4) and expected < 0
 
 
 def test_nothing_says_that_rewards_are_constant(run):

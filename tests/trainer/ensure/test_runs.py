@@ -11,7 +11,7 @@ from trl_multiadv.runs.reward_log import read_groups
 
 # Two steps are too few for this bound, and twelve are enough.
 SHORT = {"rewards": [low], "reward_targets": {"low": {"at_least": 0.62}}, "dataset": prompts(96), "learning_rate": 0.02}
-SHORT |= {"ensure_targets": True, "ensure_targets_steps": 40, "validation_size": 32, "per_device_eval_batch_size": 128}
+SHORT |= {"ensure_targets_steps": 40, "validation_size": 32, "per_device_eval_batch_size": 128}
 
 
 @pytest.mark.parametrize("lora", [False, pytest.param(True, marks=pytest.mark.long)])
@@ -29,8 +29,7 @@ def test_it_trains_on_until_the_targets_are_met_and_resumes_to_the_same_model(ti
     (whole := build("whole")).train()
     assert whole.ensured["met"] and whole.ensured["extra_steps"] == whole.state.global_step - 2 > 1
     assert whole.score_held_out(prompts(200).select(range(100, 200)), num_generations=4).rewards.mean() > 0.62
-    assert logged(whole, "learning_rate")[:3] == pytest.approx([0.02, 0.01, 0.01])
-    assert not (tmp_path / "whole/_snapshots").exists()
+    assert logged(whole, "learning_rate")[:3] == pytest.approx([0.02, 0.01, 0.008])
 
     (stopped := build("stopped")).add_callback(Stop())
     with pytest.raises(KeyboardInterrupt):
@@ -46,8 +45,8 @@ def test_validation_prompts_are_never_trained_on_and_a_hopeless_target_is_said_t
     trainer = trained(tiny_model, tmp_path, **SHORT | options | {"dataset": prompts(16), "log_reward_text": True})
     seen = {group["prompt"] for group in read_groups(tmp_path)}
     assert seen == set(prompts(16)["prompt"]) - set(trainer.eval_dataset["prompt"]) and len(seen) == 8
-    assert [trainer.ensured[key] for key in ("met", "how", "extra_steps")] == [False, "closest", 3]
-    assert "No model was found that meets the targets" in caplog.text
+    assert [trainer.ensured[key] for key in ("met", "how", "extra_steps")] == [False, "more_steps", 3]
+    assert "The targets were not shown to be met" in caplog.text
 
 
 def test_start_is_measured_once_and_kept_in_checkpoints(tiny_model, tmp_path):
@@ -74,7 +73,7 @@ def test_each_task_is_pushed_towards_its_own_bound(tiny_model, tmp_path):
 def test_a_kl_budget_finds_beta_and_is_judged_on_validation_prompts(tiny_model, tmp_path):
     options = {"max_steps": 30, "rewards": [low], "dataset": prompts(96), "per_device_eval_batch_size": 128}
     free = trained(tiny_model, tmp_path, beta=1e-6, **options)
-    held = trained(tiny_model, tmp_path, kl_at_most=0.05, ensure_targets=True, **options)
+    held = trained(tiny_model, tmp_path, kl_at_most=0.05, **options)
     assert min(logged(free, "kl")[-5:]) > 0.2 and max(logged(held, "beta")) > 1
     assert held.ensured["met"] and 0.005 < held.ensured["validation"]["kl"] < 0.05
     assert held.evaluate(prompts(64))["eval_kl"] == pytest.approx(held.ensured["validation"]["kl"], rel=0.3)
@@ -100,10 +99,11 @@ def test_the_best_checkpoint_is_the_best_of_those_that_meet_the_targets(tiny_mod
             {"reward_targets": {"low": {"at_most": {"mth": 1}}}, "task_column": "task"},
             "'mth', which is no task. Did you mean 'math'",
         ),
-        ({"ensure_targets_steps": 5}, "no effect without ensure_targets"),
+        ({"ensure_targets_steps": 5, "ensure_targets": False}, "no effect"),
         ({"validation_size": 16}, "leaves nothing of the training data"),
         ({"validation_size": 4, "extra": {"eval_dataset": prompts(2)}}, "validation_size would have no effect"),
-        ({"ensure_targets": True, "dataset": prompts().to_iterable_dataset()}, "Give eval_dataset"),
+        ({"validation_size": 4, "dataset": prompts().to_iterable_dataset()}, "Give eval_dataset"),
+        ({"reward_targets": {"low": {"at_most": 1, "tolerance": 0.1}}}, "goes with a bound that uses `start`"),
         ({"kl_at_most": 0}, "kl_at_most must be above 0"),
         ({"kl_at_most": 0.1, "sync_ref_model": True}, "measured from the starting model"),
         (
@@ -120,12 +120,6 @@ def test_bad_options_are_refused_before_the_model_loads(tmp_path, options, messa
     rows = Dataset.from_dict({"prompt": prompts()["prompt"][:], "task": ["math"] * 16})
     with pytest.raises(ValueError, match=message):
         make_trainer(str(tmp_path / "no-such-model"), tmp_path, **{"dataset": rows} | options)
-
-
-def test_sharded_weights_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
-    with pytest.raises(ValueError, match="`ensure_targets` cannot take FSDP or DeepSpeed"):
-        make_trainer(str(tmp_path / "no-such-model"), tmp_path, **SHORT)
 
 
 @pytest.mark.long

@@ -12,30 +12,39 @@ from ...trainer.for_recipes import default_size
 LORA_RATE = 1e-5  # Ten times TRL's rate for all weights, as in its guide "LoRA Without Regret".
 FEWEST_PROMPTS = 8
 HOLD_OUT = "hold_out"  # It is no key: each source of data finds its own eval_size.
+ENSURE = "ensure_targets"
 _SAVING = ("save_strategy", "save_steps", "save_total_limit")
 
 
-def choose_defaults(settings: Mapping[str, Any], earlier: Json | None, processes: int, rows: int | None) -> Json:
+def choose_defaults(
+    settings: Mapping[str, Any], earlier: Json | None, processes: int, rows: int | None, validates: bool = False
+) -> Json:
     """`earlier` is the run file of a run that this one continues or scores, and which keeps the values that it had.
 
     `rows` is the number of training rows, once that is known.
     """
-    chosen: Json = {HOLD_OUT: True, "gradient_accumulation_steps": _accumulation(settings, processes, rows)}
+    chosen: Json = {
+        HOLD_OUT: True,
+        ENSURE: True,
+        "gradient_accumulation_steps": _accumulation(settings, processes, rows),
+    }
     if settings.get("use_peft"):
         chosen |= {"learning_rate": LORA_RATE, "lora_target_modules": ["all-linear"], "lora_dropout": 0.0}
     if not any(key in settings for key in _SAVING):
         chosen["save_total_limit"] = 2
-    if settings.get("load_best_model_at_end") and not settings.get("ensure_targets") and rows is not None:
-        chosen["validation_size"] = default_size(rows)  # Or it would select on the prompts that it reports.
+    if validates and rows is not None:
+        chosen["validation_size"] = default_size(rows)
     if earlier is not None:
         was_set = {key: value for key, value in chosen.items() if key in earlier.get("settings", {})}
-        chosen = was_set | earlier.get("defaults", {})
+        # A run that stored no size had at most 256 validation prompts, if it had any.
+        size = {key: min(value, 256) for key, value in chosen.items() if key == "validation_size" and value > 256}
+        chosen = size | was_set | earlier.get("defaults", {})
     return {key: value for key, value in chosen.items() if key not in settings}
 
 
 def describe_defaults(defaults: Mapping[str, Any]) -> str:
     shown = {key: " ".join(value) if isinstance(value, list) else value for key, value in defaults.items()}
-    return ", ".join(f"{key} {value}" for key, value in shown.items() if key != HOLD_OUT)
+    return ", ".join(f"{key} {value}" for key, value in shown.items() if key not in (HOLD_OUT, ENSURE))
 
 
 def _accumulation(settings: Mapping[str, Any], processes: int, rows: int | None) -> int:

@@ -20,7 +20,7 @@ from ...runs.files import Json
 from ...trainer.for_recipes import OBJECTIVES, PREFILL_KEY, MultiAdvConfig, base_of, check_setup, is_adapter, keep_apart
 from ..keys import RecipeArguments, build_section, check_settings
 from .agent import build_agent
-from .defaults import choose_defaults
+from .defaults import ENSURE, choose_defaults
 from .files import beside, find_recipe, read_recipe
 from .hardware import hardware_defaults
 from .recipe import Recipe, Splits
@@ -75,10 +75,15 @@ def fitted(recipe: Recipe, splits: Splits) -> Recipe:
                 "scores would then flatter the model. Remove it."
             )
         return recipe
-    chosen = choose_defaults(recipe.settings, recipe.earlier, recipe.args.world_size, len(train))
-    options = recipe.setup.options
+    options, args, whole_rows = recipe.setup.options, recipe.args, recipe.agent.factory is not None
+    # Without validation prompts, load_best_model_at_end would select on the prompts that the run reports.
+    batch = args.per_device_train_batch_size * args.world_size // args.num_generations
+    validates = (
+        args.load_best_model_at_end or keep_apart(train, None, options, whole_rows, batch).validation is not None
+    )
+    chosen = choose_defaults(recipe.settings, recipe.earlier, args.world_size, len(train), validates)
     options = options.model_copy(update={"validation_size": chosen.get("validation_size", options.validation_size)})
-    train = keep_apart(train, None, options, recipe.agent.factory is not None)[0]
+    train = keep_apart(train, None, options, whole_rows, batch).train
     passes = choose_defaults(recipe.settings, recipe.earlier, recipe.args.world_size, len(train))
     sized = {key: each[key] for key, each in zip(_SIZED, (chosen, passes), strict=True) if key in each}
     if sized.items() <= recipe.defaults.items():
@@ -106,7 +111,7 @@ def build_recipe(settings: Mapping[str, Any], base: Path, earlier: Json | None =
     defaults = choose_defaults(values, earlier, int(os.environ.get("WORLD_SIZE", 1)), rows=None)
     if adapter:  # It has its own layers.
         defaults = {key: value for key, value in defaults.items() if not key.startswith("lora_")}
-    values |= defaults
+    values = {ENSURE: False, **values, **defaults}  # A run that stored no choice did not ensure its targets.
     values["model_name_or_path"] = beside(base, base_of(adapter) or name) if adapter else name
     source, _, function = (values.get("estimator") or "").rpartition(":")
     if source.endswith(".py"):

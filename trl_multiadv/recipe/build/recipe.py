@@ -154,5 +154,5 @@ class Recipe:
     @property
     def _evaluates(self) -> bool:
         """Whether the Trainer's own evaluation runs on the held-out prompts, for lack of validation prompts."""
-        validates = self.args.ensure_targets or self.args.validation_size
+        validates = self.args.validation_size or (self.setup.options.ensures and self.earlier is not None)
         return (self.args.eval_strategy != "no" or self.args.eval_on_start) and not validates

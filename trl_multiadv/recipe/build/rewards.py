@@ -20,7 +20,7 @@ from ...rewards.environment import has_own_reward, own_reward
 from ...rewards.inspection import TRL_ARGUMENTS, RewardFunc, keywords, required
 from ...rewards.spec import BY_NAME, RewardSpec, with_settings
 from ...rewards.split_scores import Grader
-from ...targets.bounds import Need
+from ...targets.bounds import SIDES, Need
 from ...validation import Number, Options, Text, errors_about, refuse_unknown
 
 # YAML 1.1 reads `1e-3` as text.
@@ -117,6 +117,7 @@ def _build(
     entry: _Entry, base: Path | None, graders: _Graders, environment: type | None, settings: Mapping[str, Any]
 ) -> RewardSpec:
     use, given, name = entry.use, dict(entry.model_extra or {}), entry.use.rpartition(":")[2]
+    target = _target(entry, given)
     if entry.score:
         spec, name = _grader(use, given, base, graders).score(entry.score), entry.score
     elif ":" in use:
@@ -132,15 +133,17 @@ def _build(
     if spec.needs_environments and environment is None:
         raise ValueError("The function takes `environments`, and the recipe has no `environment`.")
     own = {key: getattr(entry, key) for key in ("weight", "scale", "schedule", "noise")}
-    spec = replace(spec, name=entry.name or name, use=use, options=given, target=_target(entry), **own)
+    spec = replace(spec, name=entry.name or name, use=use, options=given, target=target, **own)
     return replace(spec, per_turn=True) if entry.per == "turn" else spec
 
 
-def _target(entry: _Entry) -> dict[str, object] | None:
-    if not (target := {key: getattr(entry, key) for key in Need._fields if key in entry.model_fields_set}):
+def _target(entry: _Entry, options: dict[str, Any]) -> dict[str, object] | None:
+    """Beside a bound, `tolerance` is taken from the `options`."""
+    if not (target := {key: getattr(entry, key) for key in SIDES.values() if key in entry.model_fields_set}):
         return None
     if all(bound is None for bound in target.values()):
         raise ValueError(f"{min(target)} is empty. Give a number, or remove it.")
+    target |= {"tolerance": options.pop("tolerance")} if "tolerance" in options else {}
     Need.by_task(target)
     if "weight" in entry.model_fields_set:
         raise ValueError("A target sets its reward's weight. Remove `weight`, or the target.")

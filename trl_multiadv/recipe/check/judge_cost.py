@@ -9,7 +9,8 @@ import numpy as np
 
 from ...rewards.judges.judging import Judging
 from ...rewards.spec import RewardSpec
-from ...trainer.for_recipes import VALIDATION_SIZE
+from ...targets.plan import CORRECTIONS, FEWEST_STEPS
+from ...trainer.for_recipes import START_PROMPTS, default_size, validation_generations
 from ..build.recipe import Recipe, Splits
 from .probes import task_of
 from .sample import Sample
@@ -33,7 +34,7 @@ def estimate_cost(
         questions = sampled["questions"] / sample.scores(reward.name).size * (trained + at_start + later)
     used = sampled if sampled["calls"] else judge.asker.usage  # A cache may have answered for the whole sample.
     asked = max(used["questions"] - used["cached"], 1)
-    more = [key for key in ("dynamic_sampling", "ensure_targets") if settings.get(key)]
+    more = ["dynamic_sampling"] * recipe.args.dynamic_sampling + ["ensure_targets"] * _ensures(recipe, settings)
     return {
         **{key: round(questions * used[key] / asked) for key in ("calls", "prompt_tokens", "completion_tokens")},
         "raised_by": more,
@@ -41,24 +42,30 @@ def estimate_cost(
     }
 
 
+def _ensures(recipe: Recipe, settings: Mapping[str, Any]) -> bool:
+    return settings.get("ensure_targets", True) and bool(recipe.setup.needs or settings.get("kl_at_most"))
+
+
 def _completions(recipe: Recipe, settings: Mapping[str, Any], splits: Splits) -> tuple[float, int, int]:
     """How many are scored in training, held out at the start, and held out later."""
     args, (train, held_out) = recipe.args, splits
-    ensures, generations = bool(settings.get("ensure_targets")), args.num_generations_eval or args.num_generations
-    apart = settings.get("validation_size") or ensures * min(VALIDATION_SIZE, len(train) // 4)
+    ensures, generations = _ensures(recipe, settings), args.num_generations_eval or args.num_generations
+    apart = settings.get("validation_size") or ensures * default_size(len(train))
     steps_a_batch = args.steps_per_generation * args.num_iterations / args.gradient_accumulation_steps
     batches_an_epoch = max((len(train) - apart) * args.num_generations // args.generation_batch_size, 1)
     steps = args.max_steps if args.max_steps > 0 else args.num_train_epochs * batches_an_epoch * steps_a_batch
     batches, prompts = math.ceil(steps / steps_a_batch), len(held_out or ())
 
     at_start = later = prompts * (generations + recipe.options.eval_greedy)
-    if ensures or any(need.is_relative for need in recipe.setup.needs.values()):
-        at_start += (apart or min(VALIDATION_SIZE, len(train))) * generations
+    rows, needs = apart or min(START_PROMPTS, len(train)), recipe.setup.needs.values()
+    validated = rows * validation_generations(rows, args.num_generations_eval, args.num_generations)
+    at_start += validated * (any(need.is_relative for need in needs) + any(need.lacks_tolerance for need in needs))
+    later += validated * ensures * (1 + len(CORRECTIONS) * (steps >= FEWEST_STEPS))
     every = args.eval_steps or 1
     evaluations = {
         "steps": steps // (every if every >= 1 else math.ceil(every * steps)),
         "epoch": math.ceil(batches / batches_an_epoch),
     }.get(args.eval_strategy, 0)
     at_start += args.eval_on_start * (apart or prompts) * generations
-    later += int(evaluations + ensures) * (apart or prompts) * generations
+    later += int(evaluations) * (apart or prompts) * generations
     return batches * args.generation_batch_size, at_start, later

@@ -9,7 +9,6 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ...runs import reward_log
-from ...runs.checkpoints import SNAPSHOTS
 from ...runs.files import REPORT_FILE, RESULTS_FILE, RUN_FILE, TRAINER_STATE_FILE, WARNINGS_FILE, checkpoints_in
 from .processes import on_main_process
 
@@ -35,7 +34,7 @@ _FINAL = (
     "ref",
 )
 _SO_FAR = (RUN_FILE, reward_log.FILE_NAME, WARNINGS_FILE, "held_out_before.jsonl")
-_RUNNING = (*_SO_FAR, "reward_log.*", "README.md", "checkpoint-*", "completions", "runs", SNAPSHOTS)
+_RUNNING = (*_SO_FAR, "reward_log.*", "README.md", "checkpoint-*", "completions", "runs", "_snapshots")
 
 
 @contextmanager

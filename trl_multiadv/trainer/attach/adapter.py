@@ -222,6 +222,11 @@ class LossView(ModelView):
     micro_batches = _Field[list[Batch] | None]("_buffered_inputs")
     loss = _Field[Callable[[nn.Module, Batch], Tensor]]("_compute_loss", inherited=True)
 
+    @property
+    def loss_scale(self) -> float:
+        scaler = self.accelerator.scaler
+        return scaler.get_scale() if scaler else 1.0
+
 
 class RewardView(RunView):
     """The rewards, and the logs that they and TRL write."""
@@ -334,6 +339,11 @@ class SavingView(RunView):
     optimizer = _Field[torch.optim.Optimizer]()
     lr_scheduler = _Field[Any]()
     hub_model_id = _Field[str | None]()
+
+    @property
+    def plain_optimizer(self) -> torch.optim.Optimizer:
+        """Without Accelerate's wrapper."""
+        return getattr(self.optimizer, "optimizer", self.optimizer)
 
     def announce_save(self) -> None:
         self._control = self._callbacks.on_save(self.args, self.state, self._control)

@@ -1,10 +1,9 @@
-"""Copies of the trained weights on disk, so that memory holds one model however many are compared."""
+"""The two ends of a frontier on disk, so that memory holds one model however many blends are tried."""
 
-import shutil
 from pathlib import Path
 
 import torch
-from accelerate.utils import broadcast, broadcast_object_list
+from accelerate.utils import broadcast
 from torch import nn
 
 from ...runs import checkpoints
@@ -23,9 +22,6 @@ class Snapshots:
         if self._is_main:
             checkpoints.write_weights(self._path(name), {key: each.data for key, each in self._parameters().items()})
 
-    def has(self, name: str) -> bool:
-        return broadcast_object_list([self._path(name).is_file()])[0]
-
     @torch.no_grad()
     def load(self, mix: Mix) -> None:
         """Adapters are blended factor by factor, which keeps their rank."""
@@ -35,15 +31,6 @@ class Snapshots:
                 parameter.copy_(torch.as_tensor(sum(share * weights[key].float() for share, weights in parts)))
             parameter.copy_(broadcast(parameter.data))
         expire_weights(self._trl)
-
-    def adopt(self, folder: Path) -> None:
-        """Take over the snapshots of a run that is resumed in another folder."""
-        if self._is_main and folder.is_dir() and folder.resolve() != self.folder.resolve():
-            shutil.copytree(folder, self.folder, dirs_exist_ok=True)
-
-    def clear(self) -> None:
-        if self._is_main:
-            shutil.rmtree(self.folder, ignore_errors=True)
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.pt"

@@ -13,7 +13,7 @@ from ..rollout import Batch, Rollout, tensors
 from ..setup import Setup
 from ..speed.fast_path import FastPath, Scorer
 from ..speed.micro_batches import as_shuffled, by_prompt, span
-from ..speed.skipping import Skipping, idle_rows
+from ..speed.skipping import Skipping, idle_rows, of_targets
 
 # These add up rows' terms over a denominator that is the same whichever micro-batch a row is in.
 _SEPARABLE_LOSSES = ("grpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo")
@@ -36,12 +36,12 @@ class PolicyGradient:
         trl, fast = self._trl, self._fast
         if not trl.training:
             return trl.loss(model, batch)
-        score: Scorer = partial(self._skipping.logprobs, idle_rows(batch["advantages"])) if self.skips else fast.score
+        score: Scorer = partial(self._skipping.logprobs, idle_rows(tensors(batch))) if self.skips else fast.score
         count = span(trl.args.steps_per_generation, trl.args.gradient_accumulation_steps) if self._regroups else 1
         del self._scored[trl.micro_steps % count :]
 
         def remembered(*args: object, **options: object) -> LogProbs:
-            scores = logps, entropies, _ = score(*args, **options)
+            scores = logps, entropies, _ = score(*args, **options, **of_targets(tensors(batch)))
             assert entropies is not None
             self._scored.append(cast(Batch, {**batch, "logps": logps.detach(), "entropies": entropies.detach()}))
             return scores

@@ -22,7 +22,7 @@ from ..rollout import Batch, Rollout, sequences
 from ..speed.fast_path import FastPath
 from ..speed.micro_batches import joined, span
 from ..speed.passes import Row, fill, rows_of, spread
-from ..speed.skipping import Skipping, idle_rows, score_rows
+from ..speed.skipping import Skipping, idle_rows, of_targets, score_rows
 from ..stages import Objective
 from .policy_gradient import PolicyGradient
 
@@ -70,8 +70,9 @@ class TokenBudget:
     def _train(self, model: nn.Module, batches: list[Batch]) -> Tensor:
         trl, columns = self._trl, joined(batches)
         options = {name: columns[name] for name in _ROW_INPUTS if name in columns} | {"compute_entropy": True}
+        options |= of_targets(columns)
         pool = _Rows(*sequences(cast(Batch, columns)), columns["completion_ids"].size(1), options)
-        idle = idle_rows(columns["advantages"])
+        idle = idle_rows(columns)
         skips = isinstance(self._objective, PolicyGradient) and self._objective.skips
         if not (skips and self._skipping.splits(idle, pool.mask, divisible=True)):
             idle = torch.zeros_like(idle)

@@ -104,7 +104,7 @@ def _check_config(
     if isinstance(args, GRPOConfig):
         _refuse_trl_aggregation(args)
         _check_values(args, options, estimator)
-    tasks = [task for task, share in options.task_shares.items() if share] if options.task_shares else None
+    tasks = list(options.task_shares) if options.task_shares else None
     if tasks is None and options.reward_targets and options.task_column and isinstance(dataset, Dataset):
         tasks = list(filter(None, rows_by_task(dataset, options.task_column)))
     return partial(_check_names, options, estimator, tasks, uses)
@@ -114,7 +114,7 @@ def _check_values(args: GRPOConfig, options: OwnOptions, estimator: Estimator) -
     if options.dynamic_sampling_reward is not None and not options.dynamic_sampling:
         raise ValueError("`dynamic_sampling_reward` has no effect without dynamic_sampling=True.")
     if options.ensure_targets_steps is not None and not options.ensure_targets:
-        raise ValueError("`ensure_targets_steps` has no effect without ensure_targets=True.")
+        raise ValueError("`ensure_targets_steps` has no effect with ensure_targets=False.")
     if options.recorded_rollouts and not args.beta > 0:
         raise ValueError(f"With recorded_rollouts, `beta` must be above 0, not {args.beta}.")
     if args.loss_type == "pacs" and args.per_device_train_batch_size % (args.num_generations or 1):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sized
 
-from accelerate.utils import parse_flag_from_env
 from trl import GRPOConfig
 
 from ...combinations import F, Uses
@@ -42,12 +41,9 @@ def of_config(args: object, options: OwnOptions, estimator: Estimator, per_turn:
         F.GROUP_BASELINE: estimator.built_in and not method.groupless and name,
         F.GROUP_OF_ONE: given("num_generations") == 1,
         F.DYNAMIC_SAMPLING: options.dynamic_sampling,
-        F.ENSURE: options.ensure_targets,
         F.KL_BUDGET: options.kl_at_most is not None,
         F.VALIDATION: options.validation_size is not None,
-        F.BEST_CHECKPOINT: given("load_best_model_at_end"),
         F.MOVING_REFERENCE: given("sync_ref_model"),
-        F.SHARDING: any(given(n) or parse_flag_from_env(f"ACCELERATE_USE_{n.upper()}") for n in ("fsdp", "deepspeed")),
         F.CUDA_GRAPHS: options.use_cuda_graphs,
         F.TOKEN_BUDGET: options.micro_batch_tokens is not None,
         F.TRL_PATH: not getattr(args, "use_fast_path", True),

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...fast.support import transformer_of
 from ...printable import printable
-from ...targets.bounds import Targets
+from ...targets.bounds import Target, Targets
 from ...targets.summary import describe
 from ..attach.adapter import TRL
 from ..attach.libraries import Transformer
@@ -45,7 +45,8 @@ class ModelCard:
         for column, (name, weight) in enumerate(
             zip(setup.names, setup.base_weights(trl.reward_weights).tolist(), strict=True)
         ):
-            target, mean = bounds.get(name), judged.get(name, {}).get("mean")
+            mean = judged.get(name, {}).get("mean")
+            target = Target.of(judged[name]) if name in judged else bounds.get(name)
             fixed = f"{weight:g}, scheduled" if column in setup.schedules else f"{weight:g}"
             verdict = "" if target is None or mean is None else ": met" if target.gap(mean) <= 0 else ": missed"
             weights.append("set by its target" if target else fixed)

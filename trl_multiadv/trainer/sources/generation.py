@@ -20,12 +20,13 @@ from .rows import gather_indices, gather_tasks, unnumbered
 from .scoring import BatchScores, Scoring
 from .tags import with_tags
 from .turns import count_turns, gather_turns
+from .unknown import with_unknowns
 
 
 class Generation:
     def __init__(self, trl: SamplingView, setup: Setup, warn: Callable[[str], None]) -> None:
         self._trl, self._specs, self._task_column, self._warn = trl, setup.rewards, setup.options.task_column, warn
-        self.scoring = Scoring(trl, setup.rewards, self._task_column)
+        self._setup, self.scoring = setup, Scoring(trl, setup.rewards, self._task_column)
         self.stops, self._prefill = StopStrings(trl), Prefill(trl, warn)
         self._context = Context(trl.model_config, trl.args)
         self._row_prompts, self.judges = RowPrompts(trl), Judges(trl, setup.rewards, warn)
@@ -48,7 +49,7 @@ class Generation:
         if scored is None or lengths is None:
             raise moved("completions were made without _generate, or scored without _calculate_rewards")
         counts: list[int] = lengths[:, 2].tolist()
-        rewards = scored.rewards
+        rewards = with_unknowns(scored, lengths[:, 1].bool(), size, self._setup)
         by_turn = {spec.name: own for spec, own in zip(self._specs, scored.own, strict=False) if spec.per_turn}
         turns = gather_turns(by_turn, trl.reward_names, rewards, counts) if by_turn else []
         rows, tasks = trl.own_rows(len(rewards)), gather_tasks(inputs, self._task_column)
@@ -90,7 +91,7 @@ class Generation:
         rows = self.judges.with_columns(rows, asked, completions)
         if self.judges.role == "unscored start":
             shape = len(ids) * trl.accelerator.num_processes, len(self._specs)
-            scores = BatchScores(torch.zeros(shape, device=trl.device), [])
+            scores = BatchScores(torch.zeros(shape, device=trl.device), torch.zeros(shape, dtype=torch.bool), [])
         else:
             scores = self.scoring.score(rows, asked, completions, ids)
         self._scores = scores._replace(rewards=scores.rewards.detach().to("cpu", copy=True))

@@ -13,13 +13,14 @@ from torch import Tensor, nn
 from ...credentials import masked, remember_secrets
 from ...rewards.scorer import Keywords, Result, RewardError, Scorer, describe
 from ...rewards.spec import RewardSpec
-from ...rewards.values import Scores
+from ...rewards.values import Scores, Unscored
 from ..attach.adapter import RewardView, moved
 from ..rollout import Inputs
 
 
 class BatchScores(NamedTuple):
     rewards: Tensor  # [completions of all ranks, rewards], NaN for missing
+    unscored: Tensor  # Of the same shape: where a reward applies, and its score could not be had.
     own: list[Scores]  # By reward, this rank's values as they were given, before TRL rounded them.
 
 
@@ -64,7 +65,12 @@ class Scoring:
         if getattr(rewards, "shape", None) != (shape := (len(ids) * accelerator.num_processes, len(specs))):
             raise moved(f"_calculate_rewards did not return the rewards of all processes, shaped {list(shape)}")
         check_finite(rewards, [spec.name for spec in specs], when)
-        return BatchScores(rewards, [each.values for each in results])
+        own = [each.values for each in results]
+        unscored = torch.zeros_like(rewards, dtype=torch.bool)
+        if any(each.judge for spec in specs for each in spec.with_gates()):
+            flags = [[isinstance(value, Unscored) for value in row] for row in zip(*own, strict=True)]
+            unscored = torch.tensor(gather_object(flags))
+        return BatchScores(rewards, unscored.cpu(), own)
 
     def attempt(self, spec: RewardSpec, batch: Keywords, where: str) -> Result:
         """One reward alone, on text that no model wrote."""

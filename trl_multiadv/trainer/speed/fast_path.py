@@ -40,7 +40,7 @@ Scorer = Callable[..., LogProbs]
 
 def unfamiliar_input(options: Mapping[str, object]) -> str | None:
     """The first of a `Scorer`'s options that we cannot cut into rows."""
-    familiar = ("sampling_mask", "compute_entropy", "compute_aux_loss")
+    familiar = ("sampling_mask", "compute_entropy", "compute_aux_loss", "target_advantages", "old_per_token_logps")
     return next((name for name, value in options.items() if name not in familiar and value is not None), None)
 
 
@@ -49,6 +49,7 @@ class FastPath:
         self._trl = trl
         self._until_backward: ExitStack | None = None
         self.scorer: Scorer = self.score  # What answers when TRL asks for log-probabilities.
+        self.with_targets: Scorer | None = None  # While steering: scores, and takes the targets' gradients.
         self.verdicts: dict[str, str | None] = {}
         self.reasons: set[str] = set()
         self._checked_without_copy = False
@@ -68,6 +69,12 @@ class FastPath:
     def sharded(self) -> bool:
         """If so, every forward pass is a collective call. Ranks may differ in its shape, but not in their number."""
         return self._trl.is_fsdp_enabled or self._trl.zero_stage == 3
+
+    @property
+    def is_compiled(self) -> bool:
+        trl = self._trl
+        compiled = trl.has_dynamo or trl.args.torch_compile or is_compiled_module(trl.model)
+        return compiled or trl.device.type in ("xla", "neuron")
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -120,6 +127,11 @@ class FastPath:
         compute_entropy: bool = False,
         **options: Any,
     ) -> LogProbs:
+        advantages, old = options.pop("target_advantages", None), options.pop("old_per_token_logps", None)
+        if self.with_targets and advantages is not None and torch.is_grad_enabled():
+            return self.with_targets(
+                advantages, old, model, ids, mask, width, compute_entropy=compute_entropy, **options
+            )
         plain: Plain = partial(self._trl.plain_logprobs, model)
         if not self.can_pack(ids, mask, width, options):
             return plain(ids, mask, width, batch_size=batch_size, compute_entropy=compute_entropy, **options)
@@ -211,11 +223,10 @@ class FastPath:
     def _setup_is_supported(self) -> bool:
         """Read only from settings, so that every rank gets the same answer."""
         trl = self._trl
-        compiled = trl.has_dynamo or trl.args.torch_compile or is_compiled_module(trl.model)
         obstacles = {
             "only version 2 of FSDP is supported": trl.is_fsdp_enabled and not trl.accelerator.is_fsdp2,
             "tensor, context or sequence parallelism is on": trl.splits_layers,
-            "a compiled model needs fixed shapes": compiled or trl.device.type in ("xla", "neuron"),
+            "a compiled model needs fixed shapes": self.is_compiled,
         }
         return self._holds(_EVERYTHING, next((reason for reason, applies in obstacles.items() if applies), None))
 

@@ -51,7 +51,7 @@ def _regroup(batches: list[Batch], skipping: bool) -> list[Batch]:
     sizes = groups.bincount()
     work = columns["completion_mask"].sum(1) + columns["prompt_mask"].sum(1) / sizes[groups].clamp(max=size)
     if skipping:
-        work = torch.where(idle_rows(columns["advantages"]), work * FORWARD_SHARE, work)
+        work = torch.where(idle_rows(columns), work * FORWARD_SHARE, work)
     # Whole numbers add up alike in any order, so a GPU gives the same arrangement every time.
     work = work.round().long()
     places = (torch.zeros_like(sizes).index_add_(0, groups, work) / sizes).argsort(stable=True).argsort()

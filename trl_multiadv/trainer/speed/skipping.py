@@ -14,8 +14,16 @@ from .fast_path import FastPath, unfamiliar_input
 FORWARD_SHARE = 1 / 3  # Roughly, of the work of training on a token.
 
 
-def idle_rows(advantages: Tensor) -> Tensor:
-    return (advantages.reshape(len(advantages), -1) == 0).all(dim=1)
+def idle_rows(batch: Mapping[str, Tensor]) -> Tensor:
+    """Those with no advantage, for any direction."""
+    tables = [batch[name] for name in ("advantages", "target_advantages") if name in batch]
+    return torch.stack([(each.reshape(len(each), -1) == 0).all(dim=1) for each in tables]).all(0)
+
+
+def of_targets(batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """What scoring needs to take the targets' gradients, if the batch is steered."""
+    names = ("target_advantages", "old_per_token_logps") if "target_advantages" in batch else ()
+    return {name: batch[name] for name in names if name in batch}
 
 
 def score_rows(

@@ -1,0 +1,25 @@
+"""Fill in the scores of a batch that could not be had."""
+
+import torch
+from torch import Tensor
+
+from ...targets.unknown import against_target, uncut_lengths, worst_of_group
+from ..setup import Setup
+from .scoring import BatchScores
+
+
+def with_unknowns(scores: BatchScores, cut_off: Tensor, size: int, setup: Setup) -> Tensor:
+    """[completions of all ranks, rewards], in groups of `size`."""
+    columns = []
+    for spec, values, unscored in zip(setup.rewards, scores.rewards.T, scores.unscored.T, strict=True):
+        needs = [need for column, need in setup.needs.items() if setup.owners[column] == spec.name]
+        if unscored.any() and needs:
+            values = against_target(values, unscored, needs)
+        elif unscored.any():
+            values = worst_of_group(values, unscored, size, -1 if spec.weight < 0 else 1)
+        if spec.counts_tokens:
+            values = uncut_lengths(values, cut_off, needs)
+        elif spec.max_tokens and any(need.at_least is not None for need in needs):
+            values = values.where(~cut_off, values.clamp(max=spec.overlong))
+        columns.append(values)
+    return torch.stack(columns, dim=1)

@@ -1,0 +1,1 @@
+"""Hold a run to its targets, by steering where that can work and by the PI controller elsewhere."""
