@@ -1,5 +1,5 @@
 # Code with three rewards, after GDPO (arXiv 2601.05242): tests passed, a short solution where all pass, and no
-# error. For one GPU. It runs the model's code on this machine, inside bubblewrap where that works.
+# error. For one GPU. It runs the model's code on this machine, confined by bubblewrap or Landlock.
 #   trl-multiadv train --config code
 model_name_or_path: Qwen/Qwen2.5-1.5B-Instruct
 use_peft: true

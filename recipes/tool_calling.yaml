@@ -13,7 +13,7 @@ eval_size: 64
 
 rewards:
   - {name: format, use: tool_call_format}       # 0 or 1
-  - {name: accuracy, use: tool_call_accuracy}   # -3 to 3
+  - {name: accuracy, use: tool_call_accuracy, penalize_extra_calls: false}   # -3 to 3, by ToolRL's own formula
 
 num_generations: 4
 per_device_train_batch_size: 4

@@ -26,10 +26,10 @@ SIGNATURES = {
     "compute_advantages": "(rewards, estimator='gdpo', weights=None, **options)",
     "explain_advantages": "(rewards, estimator='gdpo', weights=None, **options)",
     "checklist": "(judge, *, requirements=None, checklist_column=None, partial_factor=0.5, model=None, "
-    "api_key_env='OPENAI_API_KEY', timeout=60.0, retries=2, concurrency=16, max_tokens=2048, cache=None, "
+    "api_key_env=None, timeout=60.0, retries=2, concurrency=16, max_tokens=2048, cache=None, "
     "name='checklist')",
     "judge": "(judge, *, mode='score', criteria=None, range=None, rubric=None, rubric_column=None, prompt=None, "
-    "model=None, api_key_env='OPENAI_API_KEY', timeout=60.0, retries=2, concurrency=16, max_tokens=2048, cache=None, "
+    "model=None, api_key_env=None, timeout=60.0, retries=2, concurrency=16, max_tokens=2048, cache=None, "
     "name='judge')",
     "citations": "(sources_column='sources')",
     "code_bug_free": "(tests_column='tests', *, timeout=3.0, memory_mb=1024, isolation='auto')",
@@ -46,8 +46,9 @@ SIGNATURES = {
     "model_init_kwargs=None, name=None)",
     "split_scores": "(grade, names)",
     "stored": "(column)",
+    "text_match": "(answer_column='answer', *, metric='exact')",
     "token_count": "()",
-    "tool_call_accuracy": "(reference_column='reference', *, penalize_extra_calls=False)",
+    "tool_call_accuracy": "(reference_column='reference', *, penalize_extra_calls=True)",
     "tool_call_format": "(reference_column='reference')",
     "compare_recipe": "(config, estimators, seeds, overrides=None, *, per_estimator=None, quiet=False)",
     "evaluate_recipe": "(config=None, overrides=None, *, model=None, pass_thresholds=None, task=None)",

@@ -100,7 +100,8 @@ def test_compare_pairs_each_task_by_seed(tiny_model, tmp_path, capsys):
 
 
 def test_a_task_column_gives_the_figures_for_one_file(tiny_model, tmp_path, capsys):
-    data = {"dataset_name": "tickets.csv", "eval_dataset_name": "tickets.csv", "prompt_column": "text", "eval_size": 8}
+    data = {"dataset_name": "tickets.csv", "eval_dataset_name": "new.csv", "prompt_column": "text", "eval_size": 8}
+    (tmp_path / "new.csv").write_text("text,t,kind\n" + "".join(f"new {n},bug,{n % 2}\n" for n in range(8)))
     config = write(tmp_path, tiny_model, mixture=None, task_column="kind", max_steps=1, **data)
     main(["train", "--config", str(config)])
     assert "By task" in capsys.readouterr().out

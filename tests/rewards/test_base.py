@@ -20,7 +20,7 @@ def full_marks(messages):
 # name: (factory arguments, a top-scoring completion, its row)
 CASES = {
     "checklist": ([approve], "hi", {"checklist": ["hi"]}),
-    "citations": ([], "[1]", {"sources": ["text"]}),
+    "citations": ([], "So [1]", {"sources": ["text"]}),
     "code_bug_free": ([], "```\nx = 1\n```", {"tests": ["assert x == 2"]}),
     "code_tests": ([], "```\nx = 1\n```", {"tests": ["assert x == 1"]}),
     "json_field": (["a"], '{"a": 1}', {"answer": "1"}),
@@ -31,6 +31,7 @@ CASES = {
     "only_if": ([rewards.length_budget(4), rewards.math_accuracy()], "7", {"answer": 7}),
     "puzzle_accuracy": ([], "<answer>7</answer>", {"puzzle": {"answer": "7", "metadata": {"source_dataset": "maze"}}}),
     "regex_format": (["^a.b$"], " a\nb ", {}),
+    "text_match": ([], "Oslo", {"answer": ["oslo"]}),
     "token_count": ([], "", {}),
     "tool_call_accuracy": ([], TOOL, {"reference": TOOL}),
     "tool_call_format": ([], TOOL, {"reference": TOOL}),

@@ -15,7 +15,7 @@ TEXTS = ["Water boils at 100 degrees.", "Ice is less\ndense than water."]
         ('As [2] says, "Ice is less dense".', 1),
         ("It boils [3].", 0),
         ("It boils [1][3].", 1 / 2),
-        ("[1] [1] [1] [1] [3]", 1 / 2),
+        ("So [1] [1] [1] [1] [3]", 1 / 2),
         ('"Water boils" [2]. It does [1].', 1 / 2),
         ('"Ice burns" [2]. "Ice" [2]. "Is less" [2]. "Water" [1].', 1 / 2),
         ('"Ice burns" [2], and "ice sings" [4].', 1 / 4),

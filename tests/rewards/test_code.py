@@ -1,8 +1,6 @@
 import json
 import os
 import socket
-import warnings
-from pathlib import Path
 
 import pytest
 
@@ -23,15 +21,10 @@ def grade(program, tests, **options):
     return code_tests(**options)(**batch)[0], code_bug_free(**options)(**batch)[0]
 
 
-def needs_bubblewrap():
-    if problem := launch._problem(bubblewrap=True):
-        pytest.skip(problem)
-
-
-@pytest.fixture(params=["bubblewrap", "process"])
+@pytest.fixture(params=["bubblewrap", "landlock", "process"])
 def isolation(request):
-    if request.param == "bubblewrap":
-        needs_bubblewrap()
+    if problem := launch._problem(request.param):
+        pytest.skip(problem)
     return request.param
 
 
@@ -44,7 +37,10 @@ def isolation(request):
         ("def add(a, b): assert False", TESTS, (0, 0)),
         ("def add(a, b) return", TESTS, (0, 0)),
         ("print(sum(map(int, input().split())))", ECHO, (1, 1)),
-        ("import sys\nprint(4, '')\nsys.exit(0)", ECHO, (0.5, 1)),
+        ("import sys\nprint(int(input()[0]) * 2, '')\nsys.exit(0)", ECHO, (0.5, 1)),
+        ("print(4)", ECHO, (0, 1)),
+        ("def add(a, b): return 4 + 0 * a", TESTS, (0, 1)),
+        ("def add(a, b): return 4", ["assert add(1, 3) == 4", "assert add(2, 2) == 4"], (1, 1)),
         ("print(4)\nraise SystemExit(1)", ECHO, (0, 0)),
     ],
 )
@@ -132,10 +128,10 @@ def test_a_solution_cannot_replace_what_the_test_checks_with(isolation):
         "import builtins, math\n"
         "abs = builtins.abs = lambda x: 0\n"
         "math.isclose = lambda *a: True\n"
-        "def f(): return 9\n"
+        "def f(x=9): return x\n"
         "def g(x): raise StopIteration"
     )
-    tests = ["assert abs(f() - 1) < 0.1", "assert math.isclose(f(), 1)", "assert all(map(g, [1]))", "assert f() == 9"]
+    tests = ["assert abs(f() - 1) < 0.1", "assert math.isclose(f(), 1)", "assert all(map(g, [1]))", "assert f(2) == 2"]
     assert grade(program, tests, isolation=isolation)[0] == 0.25
 
 
@@ -204,10 +200,23 @@ def test_a_local_server_cannot_be_reached(isolation):
         assert grade(program, TESTS, isolation=isolation) == (0, 0)
 
 
-def test_only_bubblewrap_hides_the_users_files(tmp_path, isolation):
-    (tmp_path / "notes").touch()
-    program = f"import os\nvisible = [os.path.exists(p) for p in {[str(tmp_path / 'notes'), str(Path(__file__))]}]"
-    assert grade(program, [f"assert visible == {[isolation == 'process'] * 2}"], isolation=isolation) == (1, 1)
+def test_the_users_files_are_safe_unless_isolation_is_process(tmp_path, isolation):
+    (notes := tmp_path / "notes").write_text("mine")
+    program = f"""
+import contextlib, os, shutil
+read, path = [], {str(notes)!r}
+for attempt in (
+    lambda: read.append(open(path).read()), lambda: read.append(open({__file__!r}).read()),
+    lambda: os.chmod(path, 0o777),
+    lambda: os.truncate(path, 1), lambda: os.open(path, os.O_RDONLY | os.O_TRUNC), lambda: open(path + "2", "w"),
+):
+    with contextlib.suppress(OSError):
+        attempt()
+open("own", "w").write("x"), shutil.copy("own", "copy")
+"""
+    before, is_open = notes.stat(), isolation == "process"
+    assert grade(program, [f"assert len(read) == {2 * is_open}"], isolation=isolation) == (1, 1)
+    assert (notes.stat()[:7] != before[:7], len(list(tmp_path.iterdir())) > 1) == (is_open, is_open)
 
 
 def test_both_rewards_and_identical_programs_share_one_execution(monkeypatch):
@@ -218,15 +227,15 @@ def test_both_rewards_and_identical_programs_share_one_execution(monkeypatch):
     assert len(runs) == 2
 
 
-def test_without_bubblewrap_auto_warns_and_a_demand_is_refused(monkeypatch):
-    monkeypatch.setattr(launch, "_problem", launch._problem.__wrapped__)
-    monkeypatch.setenv("PATH", "")
-    with pytest.raises(ValueError, match="bwrap is not installed"):
+def test_auto_takes_what_confines_and_never_falls_back_to_process(monkeypatch):
+    lacking = {"bubblewrap"}
+    monkeypatch.setattr(launch, "_problem", lambda isolation: "absent" * (isolation in lacking))
+    assert launch.choose_isolation("auto") == "landlock"
+    with pytest.raises(ValueError, match=r"\(bubblewrap: absent\)"):
         code_tests(isolation="bubblewrap")
-    with pytest.warns(UserWarning, match="can read and write your files"):
-        assert grade(ADD, TESTS) == (1, 1)
-    with warnings.catch_warnings(action="error"):
-        code_tests(isolation="process")
+    lacking.add("landlock")
+    with pytest.raises(ValueError, match=r"landlock: absent.*isolation='process'"):
+        launch.choose_isolation("auto")
 
 
 def test_a_broken_runner_is_an_error_not_a_zero(monkeypatch):

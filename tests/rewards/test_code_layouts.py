@@ -53,9 +53,9 @@ def packed(value):
     return base64.b64encode(zlib.compress(pickle.dumps(value))).decode()
 
 
-@pytest.fixture(params=["bubblewrap", "process"])
+@pytest.fixture(params=["bubblewrap", "landlock", "process"])
 def isolation(request):
-    if problem := launch._problem(bubblewrap=request.param == "bubblewrap"):
+    if problem := launch._problem(request.param):
         pytest.skip(problem)
     return request.param
 
@@ -75,7 +75,7 @@ def test_a_row_scores_the_same_from_a_csv_file(case, tmp_path):
         csv.writer(file).writerows([header, [cell if isinstance(cell, str) else repr(cell) for cell in row.values()]])
     reward = code_tests(**case["options"], isolation="process", timeout=30)
     arguments = DataArguments(dataset_name=str(tmp_path / "rows.csv"))
-    [loaded], _ = load_splits(arguments, required_columns=dict.fromkeys(reward.columns, "tests"))
+    [loaded], _ = load_splits(arguments, required_columns=dict.fromkeys(reward.spec.all_columns, "tests"))
     assert reward(**batch_of([case["completion"]], {"prompts": loaded.pop("prompt"), **loaded})) == [1]
 
 

@@ -49,5 +49,5 @@ def test_json_gets_the_verdict_of_jsonschema(value):
 def test_floods_of_citations_and_accents_are_scored():
     claims = "".join(f'"q{number}" [s{number}] ' for number in range(20_000))
     accents = '"a' + "\u0301" * 100_000 + "\u0316" * 100_000 + '" [1]'
-    assert citations()(completions=['"' * 300_000 + "[1]"], sources=SOURCES) == [0.5]
+    assert citations()(completions=['"' * 300_000 + "so [1]"], sources=SOURCES) == [0.5]
     assert citations()(completions=[claims + "[1]", accents], sources=SOURCES * 2) == [1 / 40_001, 0.5]

@@ -110,10 +110,10 @@ def test_a_cache_outlives_a_run_that_was_killed_while_it_wrote(tmp_path):
     first, beside = judge(ask, cache=path), judge(ask, cache=path)
     assert first(completions=["a", "aa"]) == beside(completions=["a", "aa"]) == [0.1, 0.2]
     path.write_bytes(path.read_bytes() + b'{"format_version": 1, "ques')
-    for _ in range(2):
-        assert judge(ask, cache=path)(completions=["aa", "aaa"]) == [0.2, 0.3]
-    assert len(ask.cases) == 3
-    assert judge(ask, cache=path, range=[0, 4])(completions=["a"]) == [0.25] and len(ask.cases) == 4
+    for asked in (1, 0):
+        assert judge(later := Recording(), cache=path)(completions=["aa", "aaa"]) == [0.2, 0.3]
+        assert len(later.cases) == asked
+    assert judge(later, cache=path, range=[0, 4])(completions=["a"]) == [0.25] and len(later.cases) == 1
     assert judge(lambda messages: "9", cache=path)(completions=["a"]) == [0.9]
 
 

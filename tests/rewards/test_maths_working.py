@@ -33,7 +33,7 @@ def problems(rng):
     yield f"A cube has the side {a + 10}. Its volume?", (a + 10) ** 3, [], [f"{a + 10}^3"]
     yield f"How far is {-a} from 0?", a, [], [f"|{-a}|", rf"\lceil {a - 0.5} \rceil", rf"\gcd({a}, {n})"]
     share = rf"\frac{{{p}}}{{{q}}}"
-    yield f"{p * c} of {q * c} are red. What share?", share, [f"{p}/{q}"], [rf"\frac{{{p * c}}}{{{q * c}}}"]
+    yield f"Reduce {p * c}/{q * c}.", share, [f"{p}/{q}"], [rf"\frac{{{p * c}}}{{{q * c}}}"]
     yield f"Compare {p * 100} boys with {q * 100} girls.", f"{p}:{q}", [f"{p} : {q}"], [f"{p * 100}:{q * 100}"]
     decimal = (2 * a + 1) / 8
     yield f"Write {decimal} as a fraction.", Fraction(decimal), [rf"\dfrac{{{2 * a + 1}}}8"], [decimal, f"{decimal}0"]

@@ -24,7 +24,7 @@ def save(folder, family="Llama", template=True, **settings):
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     labels = {} if "id2label" in settings else {"num_labels": 1}
     config = kind.config_class(
-        vocab_size=len(tokenizer), pad_token_id=0, initializer_range=0.5, **sizes, **labels, **settings
+        vocab_size=len(tokenizer), initializer_range=0.5, **sizes, **labels, **{"pad_token_id": 0} | settings
     )
     torch.manual_seed(0)
     model = kind(config).eval()
@@ -41,12 +41,10 @@ def said(role, *texts):
     return [[{"role": role, "content": text}] for text in texts]
 
 
-@pytest.mark.parametrize("chat", [True, False])
-def test_in_stock_trl_it_scores_as_trl_does(tmp_path, tiny_model, chat):
+def test_in_stock_trl_it_scores_as_trl_does(tmp_path, tiny_model):
     folder, _ = save(tmp_path / "helpful")
     prompts, completions = ["Hi", "Why?", "Hi"], ["Hello there", "So", ""]
-    if chat:
-        prompts, completions = said("user", *prompts), said("assistant", *completions)
+    prompts, completions = said("user", *prompts), said("assistant", *completions)
     args = GRPOConfig(str(tmp_path), use_cpu=True, bf16=False, report_to="none")
     rows = Dataset.from_dict({"prompt": prompts})
     ours = pickle.loads(pickle.dumps(reward_model(folder, batch_size=2, name="ours")))
@@ -74,12 +72,26 @@ def test_a_label_gives_its_probability(tmp_path, kind, expected):
     assert scores == pytest.approx(expected(logits("ab"))[[1, 1, 0]].tolist(), abs=1e-5)
 
 
-def test_long_text_loses_its_start_and_is_counted(tmp_path):
-    folder, logits = save(tmp_path, "Bert", template=False, max_position_embeddings=8)
-    logged = {}
-    with pytest.warns(UserWarning, match="at most 8 tokens, so 1 of 2 texts"):
-        scores = reward_model(folder, name="short")(["0123456789", "01"], ["ab", "ab"], log_metric=logged.__setitem__)
-    assert scores == pytest.approx([logits("456789", "ab").item(), logits("01", "ab").item()], abs=1e-5)
+@pytest.mark.parametrize("pad", [0, None])
+def test_a_decoder_scores_as_its_card_does_whatever_its_padding(tmp_path, pad):
+    folder, logits = save(tmp_path, pad_token_id=pad)
+    tokenizer, answers = tiny_tokenizer(), ["Hello there", "So"]
+    tokenizer.pad_token = None
+    tokenizer.save_pretrained(folder)
+    chats = [said("user", "Hi")[0] + said("assistant", answer)[0] for answer in answers]
+    expected = [logits(tokenizer.apply_chat_template(chat, tokenize=False)).item() for chat in chats]
+    assert reward_model(folder)(["Hi"] * 2, answers) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(("family", "positions"), [("Bert", 8), ("Roberta", 9)])
+def test_a_long_prompt_loses_its_start_and_a_long_completion_gets_no_score(tmp_path, family, positions):
+    folder, logits = save(tmp_path, family, template=False, max_position_embeddings=positions)
+    logged, reward = {}, reward_model(folder, name="short")
+    with pytest.warns(UserWarning, match="at most 8 tokens, and 2 of 4 texts"):
+        scores = reward(
+            ["0123456789", "01", "01", "01"], ["ab", "ab", "abcdefg", "<think>"], log_metric=logged.__setitem__
+        )
+    assert scores == pytest.approx([logits("456789", "ab").item(), logits("01", "ab").item(), None, None], abs=1e-5)
     assert logged == {"rewards/short/truncated": 0.5}
 
 

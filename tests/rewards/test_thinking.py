@@ -18,7 +18,7 @@ def says_hi(prompt, completion, requirement):
 # name: (factory arguments, a right answer, its row, the best and the worst score)
 CASES = {
     "checklist": ([says_hi], "hi", {"checklist": ["Greets."]}, 1, 0),
-    "citations": ([], "[1]", {"sources": ["text"]}, 1, 0),
+    "citations": ([], "So [1]", {"sources": ["text"]}, 1, 0),
     "code_tests": ([], "```\nx = 1\n```", {"tests": ["assert x == 1"]}, 1, 0),
     "json_schema": ([], "```json\n1\n```", {"schema": {"type": "number"}}, 1, 0),
     "math_accuracy": ([], r"\boxed{7}", {"answer": 7}, 1, 0),
@@ -30,6 +30,7 @@ CASES = {
         0,
     ),
     "regex_format": ([r"^<think>\n.*</think>\s*7$"], "7", {}, 1, 0),
+    "text_match": ([], "Answer: Oslo", {"answer": "Oslo"}, 1, 0),
     "tool_call_accuracy": ([], CALL, {"reference": CALL}, 3, -3),
     "tool_call_format": ([], CALL, {"reference": CALL}, 1, 0),
 }

@@ -34,7 +34,8 @@ RESPONSE = "<think>Hm.</think>\n<response>Hello.</response>"
     ids=range(12),
 )
 def test_accuracy_follows_the_formula(completion, points):
-    assert tool_call_accuracy()(completions=[completion], reference=[REFERENCE]) == [pytest.approx(6 * points / 5 - 3)]
+    reward = tool_call_accuracy(penalize_extra_calls=False)
+    assert reward(completions=[completion], reference=[REFERENCE]) == [pytest.approx(6 * points / 5 - 3)]
 
 
 def test_one_call_cannot_match_two_reference_calls():
@@ -42,8 +43,9 @@ def test_one_call_cannot_match_two_reference_calls():
     assert tool_call_accuracy()(completions=[calls(("f", {"a": 1}))], reference=[reference]) == [6 * 2.5 / 5 - 3]
 
 
-def test_a_reference_without_a_call_gives_zero():
-    assert tool_call_accuracy()(completions=[RESPONSE, REFERENCE], reference=[RESPONSE] * 2) == [0, 0]
+def test_in_toolrls_formula_a_reference_without_a_call_gives_zero():
+    reward = tool_call_accuracy(penalize_extra_calls=False)
+    assert reward(completions=[RESPONSE, REFERENCE], reference=[RESPONSE] * 2) == [0, 0]
 
 
 def test_format_wants_the_references_blocks_in_order_and_nothing_else():
@@ -121,17 +123,17 @@ def test_a_tag_inside_a_parsed_argument_is_text():
     assert tool_call_accuracy()(completions=[made], reference=[made]) == [3]
 
 
-def test_the_option_makes_trying_every_value_lose():
+def test_the_default_makes_trying_every_value_lose():
     reference = calls(("f", {"a": 3, "b": 7}))
     every_pair = calls(*(("f", {"a": a, "b": b}) for a in range(10) for b in range(10)))
     batch = {"completions": [every_pair, calls(("f", {"a": 0, "b": 0})), reference], "reference": [reference] * 3}
-    assert tool_call_accuracy()(**batch) == pytest.approx([1.515, 0, 3])
-    assert tool_call_accuracy(penalize_extra_calls=True)(**batch) == pytest.approx([-2.95485, 0, 3])
+    assert tool_call_accuracy(penalize_extra_calls=False)(**batch) == pytest.approx([1.515, 0, 3])
+    assert tool_call_accuracy()(**batch) == pytest.approx([-2.95485, 0, 3])
 
 
-def test_with_the_option_a_call_that_is_not_due_costs():
+def test_a_call_that_is_not_due_costs():
     batch = {"completions": [RESPONSE, REFERENCE], "reference": [RESPONSE] * 2}
-    assert tool_call_accuracy(penalize_extra_calls=True)(**batch) == [0, -3]
+    assert tool_call_accuracy()(**batch) == [0, -3]
 
 
 ALLOWED = [{"tide": {"port": ["Port Alder", "Alder"], "unit": ["m", ""], "when": [{"day": [1, 2], "hour": ["", 6]}]}}]

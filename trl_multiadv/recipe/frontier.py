@@ -103,11 +103,11 @@ def _frontier(settings: Json, base: Path, name: str, side: str, numbers: list[fl
 
 
 def _register(folder: Path, recipe: Recipe, vary: str, bounds: list[float], settings: Mapping[str, Any]) -> Json:
-    wanted = {**recipe.defaults, **recordable(settings), "vary": vary, "processes": recipe.args.world_size}
-    wanted.pop(HOLD_OUT, None)
+    defaults = {key: value for key, value in recipe.defaults.items() if key != HOLD_OUT}
+    wanted = {**defaults, **recordable(settings), "vary": vary, "processes": recipe.args.world_size}
     record = read_record(folder / FRONTIER_FILE, "settings", "ends")
     if record and any(folder.glob(f"{ENDS}/**/*.pt")):
-        if changed := changes(recipe.defaults | record["settings"], wanted):
+        if changed := changes(defaults | record["settings"], wanted):
             raise ValueError(
                 f"{folder} holds a frontier with other settings: {'; '.join(changed.values())}. "
                 "Restore them, or choose another output_dir."

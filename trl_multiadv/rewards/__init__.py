@@ -15,6 +15,7 @@ from .puzzles import puzzle_accuracy
 from .reward_model import reward_model
 from .split_scores import split_scores
 from .stored import stored
+from .text_match import text_match
 from .token_count import token_count
 from .tool_calls import tool_call_accuracy, tool_call_format
 
@@ -35,6 +36,7 @@ __all__ = [
     "reward_model",
     "split_scores",
     "stored",
+    "text_match",
     "token_count",
     "tool_call_accuracy",
     "tool_call_format",

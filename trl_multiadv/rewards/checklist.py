@@ -25,7 +25,7 @@ def checklist(
     checklist_column: Text | None = None,
     partial_factor: Annotated[Number, Field(ge=0, le=1)] = 0.5,
     model: Text | None = None,
-    api_key_env: Text = "OPENAI_API_KEY",
+    api_key_env: Text | None = None,
     timeout: Seconds = 60.0,
     retries: Natural = 2,
     concurrency: Count = 16,

@@ -8,7 +8,7 @@ from typing import Any
 from ..validation import Text, checked
 from .base import Reward, column_reward
 from .columns import decoded
-from .text import Turns, after_thinking, text_of
+from .text import Turns, shown_answer, text_of
 
 # Unicode's Quotation_Mark property. Languages differ on which one opens, so only its place tells.
 _DOUBLE, _SINGLE = '"«»“”„‟⹂「」『』〝〞〟﹁﹂﹃﹄＂｢｣', "'‘’‚‛‹›＇"
@@ -66,7 +66,10 @@ def _score(completion: Turns, sources: dict[str, str]) -> float:
     # True claims cost nothing to make, so in a share of all claims they would hide a false one.
     cited: set[str] = set()
     false_quotes: set[str] = set()
-    for ids, passages in _sentences(after_thinking(text_of(completion)), sources):
+    answer = shown_answer(text_of(completion)) or ""
+    if not re.search(r"[^\W\d_]|\d(?![.)]\s)", re.sub(r"\[[^\[\]\n]{0,101}\]", "", answer)):
+        return 0.0  # Nothing is claimed.
+    for ids, passages in _sentences(answer, sources):
         cited |= ids
         texts = [sources[source] for source in sources.keys() & ids] if ids else list(sources.values())
         false_quotes |= {each for each in set(passages) if not any(_occurs(each, text) for text in texts)}

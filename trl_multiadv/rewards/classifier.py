@@ -30,6 +30,14 @@ def outline(name: str, options: Mapping[str, Any]) -> "PreTrainedModel":
     return model
 
 
+def context_of(model: "PreTrainedModel") -> int | None:
+    """RoBERTa's positions begin after that of its padding."""
+    positions: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    tables = (each for name, each in model.named_modules() if name.endswith("position_embeddings"))
+    padding = getattr(next(tables, None), "padding_idx", None)
+    return positions if positions is None or padding is None else positions - padding - 1
+
+
 def load_model(name: str, options: Mapping[str, Any], device: str | None) -> "PreTrainedModel":
     import torch
     from accelerate import PartialState
@@ -47,8 +55,7 @@ def load_tokenizer(name: str, options: Mapping[str, Any]) -> "PreTrainedTokenize
 
     with _loading(name):
         tokenizer = AutoTokenizer.from_pretrained(name, **{k: v for k, v in options.items() if k in _FILE_OPTIONS})
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    tokenizer.padding_side, tokenizer.truncation_side = "right", "left"
+    tokenizer.truncation_side = "left"
     return tokenizer
 
 

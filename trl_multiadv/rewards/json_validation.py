@@ -25,8 +25,9 @@ def _validator(source: str) -> Any:
     schema = json.loads(source)
     draft = validators.validator_for(schema, default=Draft202012Validator)
     schema.pop("$schema", None)  # Or a reference to the root would go back to the draft's own class.
+    formats = Draft202012Validator.FORMAT_CHECKER  # Older drafts know fewer, and people write any under them.
     # jsonschema's default registry downloads what it lacks. An empty one cannot.
-    return validators.extend(draft, {"uniqueItems": _unique_items})(schema, registry=Registry())
+    return validators.extend(draft, {"uniqueItems": _unique_items})(schema, registry=Registry(), format_checker=formats)
 
 
 def _unique_items(validator: object, wanted: bool, instance: object, schema: object) -> Iterator[ValidationError]:

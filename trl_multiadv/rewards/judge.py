@@ -13,7 +13,7 @@ from .judges.asking import Asker, Connection
 from .judges.judging import Judging
 from .judges.questions import Messages, Question, ReplyFormat
 from .judges.ranking import Ranking
-from .judges.rubrics import MET, Rubric, read_rubric
+from .judges.rubrics import MET, Rubric, read_rubric, refuse_file_name
 from .judges.scoring import Scoring
 from .judges.server import MAX_TOKENS
 from .judges.wording import Wording
@@ -33,7 +33,7 @@ def judge(
     rubric_column: Text | None = None,
     prompt: Text | None = None,
     model: Text | None = None,
-    api_key_env: Text = "OPENAI_API_KEY",
+    api_key_env: Text | None = None,
     timeout: Seconds = 60.0,
     retries: Natural = 2,
     concurrency: Count = 16,
@@ -55,7 +55,7 @@ def judge(
         prompt: A template for the question, with `{prompt}`, `{completion}`, `{criteria}` and any dataset column.
             `rubric` has `{criterion}` in place of `{criteria}`, and `rank` has `{completions}`.
         model: The model to ask at the URL.
-        api_key_env: The environment variable that holds the URL's key, if it needs one.
+        api_key_env: The environment variable that holds the URL's key. Only OpenAI gets one without this.
         timeout: Seconds for one attempt at one question.
         retries: Further attempts after an error, a timeout or an unclear reply.
         concurrency: The most questions open at once, in each training process.
@@ -71,6 +71,7 @@ def judge(
         raise ValueError("Give rubric or rubric_column, not both.")
     if range is not None and (len(range) != 2 or range[0] >= range[1]):
         raise ValueError(f"range must be the lowest score and then the highest, such as [0, 10], not {range}.")
+    refuse_file_name(criteria or "")
     form = MET
     if mode != "rubric":
         low, high = range or _RANGES[mode]

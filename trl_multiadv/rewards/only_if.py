@@ -11,6 +11,7 @@ from .inspection import RewardFunc
 def only_if(reward: RewardFunc, gate: RewardFunc, threshold: Number = 1.0) -> Reward:
     """`reward` where `gate` is at least `threshold`, else 0; `None` where either of them is missing.
 
+    Failing the gate is never the better score: of a penalty, it gets the worst that the batch has.
     A gate that is also one of the trainer's rewards is computed once per batch. The result is async if either is.
     """
     for role, func in (("reward", reward), ("gate", gate)):

@@ -4,22 +4,29 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import SkipValidation
 
 from ..names import suggest
+from ..replacing import replaced
 from ..validation import Count, Flag, Text, checked
 from .base import Reward, make_reward
-from .classifier import load_model, load_tokenizer, outline
-from .text import Turns, after_thinking, content_of, messages_of, text_of, whole_characters
-from .values import Scores
+from .classifier import context_of, load_model, load_tokenizer, outline
+from .text import Turns, content_of, messages_of, shown_answer, text_of, whole_characters
+from .values import UNSCORED, Scores
 
 if TYPE_CHECKING:
     from torch import Tensor
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 Encoded = Mapping[str, list[int]]
+
+
+class _Case(NamedTuple):
+    texts: tuple[str, ...]  # One, or a pair.
+    prompt: str = ""  # What of the first text is the prompt.
+    is_templated: bool = False
 
 
 @checked
@@ -42,7 +49,8 @@ def reward_model(
         model: A hub id or a folder.
         label: The name or index of an output. It is required if the model has several.
         with_prompt: False shows the model only the completion.
-        max_length: The most tokens that the model reads; by default its context. Longer text loses its start.
+        max_length: The most tokens that the model reads; by default its context. A long prompt loses its start,
+            and a completion that does not fit gets no score.
         batch_size: Texts in one forward pass.
         device: By default that of the training process, or the CPU outside training.
         model_init_kwargs: For `from_pretrained`, such as `dtype`, `revision` or `trust_remote_code`.
@@ -50,13 +58,14 @@ def reward_model(
     """
     model, options = model.rstrip("/"), model_init_kwargs or {}
     name = name or model.rpartition("/")[2]
-    config, tokenizer = outline(model, options).config, load_tokenizer(model, options)
-    positions = getattr(config.get_text_config(), "max_position_embeddings", None) or tokenizer.model_max_length
+    bare, tokenizer = outline(model, options), load_tokenizer(model, options)
+    config, positions = bare.config, context_of(bare) or tokenizer.model_max_length
     if max_length and not (fewest := tokenizer.num_special_tokens_to_add(pair=True) + 2) <= max_length <= positions:
         raise ValueError(f"max_length must be from {fewest} to {positions}, the model's context, not {max_length}.")
     limit = max_length or min(positions, tokenizer.model_max_length)
     output = _output(label, [str(config.id2label[index]) for index in range(config.num_labels)])
-    return make_reward(name, _Model(name, model, options, tokenizer, output, with_prompt, limit, batch_size, device))
+    score = _Model(name, model, options, tokenizer, output, with_prompt, limit, batch_size, device)
+    return make_reward(name, score, is_model=True)
 
 
 def _output(label: object, labels: list[str]) -> int | None:
@@ -91,7 +100,7 @@ class _Model:
     def model(self) -> "PreTrainedModel":
         """Loaded at the first batch, when the process has its device."""
         model = load_model(self.source, self.options, self.device)
-        model.config.get_text_config().pad_token_id = self.tokenizer.pad_token_id  # It scores the last other token.
+        model.config.get_text_config().use_cache = False
         return model
 
     def __call__(
@@ -103,41 +112,44 @@ class _Model:
         **_: Any,
     ) -> Scores:
         cases = list(map(self._case, prompts or [None] * len(completions), completions))
-        encoded = {case: self._encode(*case) for case in dict.fromkeys(cases)}
-        self._count_cut(sum(encoded[case][1] for case in cases), len(cases), log_metric)
-        by_length = sorted(encoded, key=lambda case: len(encoded[case][0]["input_ids"]))
+        encoded = {case: self._encode(case) for case in dict.fromkeys(filter(None, cases))}
+        self._count_cut(sum(encoded[case][1] for case in cases if case), len(cases), log_metric)
+        readable = {case: tokens for case, (tokens, _) in encoded.items() if tokens}
+        by_length = sorted(readable, key=lambda case: len(readable[case]["input_ids"]))
         scores: dict[object, float] = {}
         for start in range(0, len(by_length), self.batch_size):
             batch = by_length[start : start + self.batch_size]
-            scores.update(zip(batch, self._score([encoded[case][0] for case in batch]).tolist(), strict=True))
-        return [scores[case] for case in cases]
+            scores.update(zip(batch, self._score([readable[case] for case in batch]).tolist(), strict=True))
+        return [scores.get(case, UNSCORED) for case in cases]
 
-    def _case(self, prompt: Turns, completion: Turns) -> tuple[bool, tuple[str, ...]]:
-        """Whether the tokenizer adds its special tokens, and one text or a pair."""
-        answer = after_thinking(text_of(completion))
+    def _case(self, prompt: Turns, completion: Turns) -> _Case | None:
+        """None if there is no answer to read. As empty text, it would be harmless to any classifier."""
+        if prompt is not None and self.with_prompt and self.tokenizer.chat_template:
+            asked = [{"role": "user", **turn} for turn in messages_of(prompt)]
+            turns = [*asked, *({"role": "assistant", **turn} for turn in messages_of(completion))]
+            whole, start = (str(self.tokenizer.apply_chat_template(each, tokenize=False)) for each in (turns, asked))
+            return _Case((whole,), start, True)
+        if (answer := shown_answer(text_of(completion))) is None:
+            return None
         if prompt is None or not self.with_prompt:
-            return True, (answer,)
-        if not self.tokenizer.chat_template:
-            return True, ("\n\n".join(map(content_of, messages_of(prompt))), answer)
-        # The rest is what TRL shows a reward model.
-        if isinstance(prompt, str):
-            return False, (prompt + str(completion),)
-        turns = [{"role": "assistant", **turn} for turn in (*messages_of(prompt), *messages_of(completion))]
-        return False, (str(self.tokenizer.apply_chat_template(turns, tokenize=False)),)
+            return _Case((answer,))
+        return _Case((start := "\n\n".join(map(content_of, messages_of(prompt))), answer), start)
 
-    def _encode(self, special: bool, texts: tuple[str, ...]) -> tuple[Encoded, bool]:
-        """The tokens, and whether any were cut."""
+    def _encode(self, case: _Case) -> tuple[Encoded | None, bool]:
+        """The tokens, and whether there were too many. A prompt loses its start, down to a quarter of the limit."""
 
-        def encode(**cut: Any) -> Encoded:
+        def encode(*texts: str, special: bool = not case.is_templated, **cut: Any) -> Encoded:
             # In a batch of one, an empty completion is still the second text of its pair.
-            batch = self.tokenizer(*([whole_characters(text)] for text in texts), add_special_tokens=special, **cut)
+            lists = ([whole_characters(text)] for text in texts)
+            batch = self.tokenizer(*lists, add_special_tokens=special, verbose=False, **cut)
             return {key: values[0] for key, values in batch.items()}
 
-        whole = encode(verbose=False)
-        if not whole["input_ids"]:
-            return self._encode(False, (str(self.tokenizer.pad_token),))
-        is_long = len(whole["input_ids"]) > self.limit
-        return encode(truncation=True, max_length=self.limit) if is_long else whole, is_long
+        whole = encode(*case.texts)
+        if (excess := len(whole["input_ids"]) - self.limit) <= 0:
+            return whole if whole["input_ids"] else encode(str(self.tokenizer.eos_token)), False
+        if excess > len(encode(case.prompt, special=False)["input_ids"]) - self.limit // 4 - 1:
+            return None, True
+        return encode(*case.texts, truncation="only_first", max_length=self.limit), True
 
     def _count_cut(self, cut: int, count: int, log_metric: Callable[[str, float], None] | None) -> None:
         if log_metric and count:
@@ -145,17 +157,25 @@ class _Model:
         if cut and not self.has_cut:
             self.has_cut = True
             warnings.warn(
-                f"The reward model {self.name!r} reads at most {self.limit} tokens, so {cut} of {count} texts lost "
-                f"their start. This is said once; rewards/{self.name}/truncated logs the share.",
+                f"The reward model {self.name!r} reads at most {self.limit} tokens, and {cut} of {count} texts have "
+                "more. A prompt loses its start, and a completion that still does not fit gets no score. This is said "
+                f"once; rewards/{self.name}/truncated logs the share.",
                 stacklevel=2,
             )
 
     def _score(self, rows: list[Encoded]) -> "Tensor":
         import torch
 
-        model = self.model
-        with torch.inference_mode():
-            logits = model(**self.tokenizer.pad(list(map(dict, rows)), return_tensors="pt").to(model.device)).logits
+        model, config = self.model, self.model.config.get_text_config()
+        # A decoder is read at the last token that is not its padding. If it has none, any that ends no row will do.
+        own = getattr(config, "pad_token_id", None)
+        pad = min({*range(len(rows) + 1)} - {row["input_ids"][-1] for row in rows}) if own is None else own
+        width = max(len(row["input_ids"]) for row in rows)
+        padded = {
+            key: [row[key] + [pad * (key == "input_ids")] * (width - len(row[key])) for row in rows] for key in rows[0]
+        }
+        with torch.inference_mode(), replaced(config, "pad_token_id", pad):
+            logits = model(**{key: torch.tensor(each, device=model.device) for key, each in padded.items()}).logits
         logits, kind = logits.float(), model.config.problem_type
         if self.output is None or kind == "regression":
             return logits[:, self.output or 0]

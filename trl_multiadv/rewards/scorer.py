@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 import time
 import traceback
 from collections import defaultdict
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .inspection import is_async
 from .spec import RewardSpec
-from .values import UNSCORED, Scores, Unscored, as_score, as_turn_sum
+from .values import UNSCORED, GateFailed, NoAnswer, Scores, Unscored, as_score, as_turn_sum
 
 Keywords = Mapping[str, Any]
 """What TRL passes to a reward."""
@@ -134,10 +135,12 @@ class Scorer:
             values = _values(spec, call, self._rows(spec, batch), len(nothing), where)
         except RewardError as error:
             return Result(nothing, error, call.seconds)
+        values = [1.0 if isinstance(each, NoAnswer) and spec.sign < 0 else each for each in values]
+        worst = spec.sign * min([0, *(spec.sign * each for each in values if each and not math.isnan(each))])
         for gate, threshold in spec.gates:
             if (found := self._result(gate, calls, batch, where)).error:
                 return Result(nothing, found.error, call.seconds)
-            values = [_gated(*pair, threshold) for pair in zip(values, found.values, strict=True)]
+            values = [_gated(*pair, threshold, worst) for pair in zip(values, found.values, strict=True)]
         return Result(values, None, call.seconds)
 
 
@@ -170,12 +173,12 @@ def _values(spec: RewardSpec, call: _Call, rows: Sequence[int], count: int, wher
     return _spread(scores, count)
 
 
-def _gated(value: float | None, gate: float | None, threshold: float) -> float | None:
+def _gated(value: float | None, gate: float | None, threshold: float, worst: float) -> float | None:
     if value is None or gate is None:
         return None
     if isinstance(value, Unscored) or isinstance(gate, Unscored):
         return UNSCORED
-    return value if gate >= threshold else 0.0
+    return value if gate >= threshold else GateFailed(worst)
 
 
 def _spread(by_row: Mapping[int, Any], count: int) -> list[Any]:

@@ -20,7 +20,9 @@ class LastResult:
 
     def take(self, taker: object, batch: Mapping[str, object], compute: Callable[[], object]) -> Any:
         seen = {key: list(value) if isinstance(value, list) else value for key, value in batch.items()}
-        seen["completions"] = repr(batch["completions"])  # A caller may edit a message in place.
+        seen["completions"] = object()
+        with suppress(RecursionError):
+            seen["completions"] = repr(batch["completions"])  # A caller may edit a message in place.
         with self._lock:
             is_known = False
             with suppress(ValueError, RuntimeError):  # Two arrays do not say whether they are equal.

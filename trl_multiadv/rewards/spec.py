@@ -32,6 +32,7 @@ class RewardSpec:
     """The tasks that it applies to; None for all."""
 
     judge: Judging | None = None
+    is_model: bool = False
     stored: str | None = None
     """The scores of recorded rollouts that it reads."""
     counts_tokens: bool = False
@@ -56,6 +57,13 @@ class RewardSpec:
     def ranks(self) -> bool:
         """Whether its scores mean something only within a group."""
         return self.judge is not None and self.judge.mode == "rank"
+
+    @property
+    def sign(self) -> int:
+        """-1 if less is better."""
+        if isinstance(self.target, Mapping):
+            return -1 if self.target.get("at_least") is None else 1
+        return -1 if self.weight < 0 else 1
 
     @property
     def ungated(self) -> "RewardSpec":

@@ -117,6 +117,14 @@ def after_thinking(text: str) -> str:
     return "" if is_thinking(text) else text.rpartition("</think>")[2]
 
 
+def shown_answer(text: str) -> str | None:
+    """What a reader sees: only a `<think>` block that opens the turn is reasoning. None if that never ends."""
+    if not text.lstrip().startswith("<think>"):
+        return text
+    _, closing, answer = text.partition("</think>")
+    return answer if closing else None
+
+
 def is_thinking(text: str) -> bool:
     """Whether the text ends inside a `<think>` block."""
     return bool(_OPENING_THINK.search(text.rpartition("</think>")[2]))

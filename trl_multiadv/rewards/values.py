@@ -14,6 +14,14 @@ class Unscored(float):
 UNSCORED = Unscored("nan")
 
 
+class NoAnswer(float):
+    """A judge's 0 for reasoning that never ends. Where less is better, it becomes 1."""
+
+
+class GateFailed(float):
+    """0, or the worst score among the completions if that is worse."""
+
+
 class TurnSum(float):
     """A completion's sum, which is all that stock TRL sees. Our trainer reads `turns`, with NaN for missing."""
 
@@ -31,7 +39,7 @@ class TurnSum(float):
 
 def as_score(value: Any) -> float | None:
     """Raises TypeError for anything but a number or None."""
-    if value is None or isinstance(value, TurnSum | Unscored):
+    if value is None or isinstance(value, TurnSum | Unscored | NoAnswer | GateFailed):
         return value
     return None if math.isnan(value) else float(value)  # Unlike `float`, `isnan` refuses text.
 

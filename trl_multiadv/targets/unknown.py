@@ -7,7 +7,7 @@ from .bounds import Need
 
 
 def against_target(values: Tensor, unscored: Tensor, needs: list[Need]) -> Tensor:
-    """Only judges fail, and they give 0 to 1. A reward behind one has whatever range its other values show."""
+    """Judges and classifiers give 0 to 1. Any other reward has whatever range its values show."""
     seen = torch.cat([values[~values.isnan()], values.new_tensor([0, 1])])
     return values.masked_fill(unscored, seen.min() if any(need.at_least is not None for need in needs) else seen.max())
 

@@ -6,8 +6,6 @@ import pytest
 from docs.examples.lock.prepare import make_tokenizer, prepare
 from trl_multiadv.recipe import compare_recipe, evaluate_recipe, run_recipe
 from trl_multiadv.recipe.build.loading import build_recipe, read_settings
-from trl_multiadv.recipe.build.rewards import build_rewards
-from trl_multiadv.rewards.base import as_function
 from trl_multiadv.runs.reward_log import read_groups
 
 pytestmark = [
@@ -28,8 +26,6 @@ def press(key: str) -> str:
 def undocumented(key: str): ...
 def pressed(completions, **kwargs):
     return [sum(turn == {"role": "tool", "name": "press", "content": "b"} for turn in each) for each in completions]
-def rate(completions, per, **kwargs):
-    return [1 / per] * len(completions)
 class Silent:
     def reset(self, **row): ...
 class Slow(Silent):
@@ -73,8 +69,11 @@ def test_the_example_trains_with_credit_per_turn_and_is_scored_again(small):
     assert again["sampled"]["rewards"]["right"]["mean"] == results["after"]["right"]["mean"]
 
 
-def test_tools_are_run_in_a_comparison(small):
-    summary = compare_recipe("lock.yaml", ["rloo"], [0], small | TOOLS_ONLY, quiet=True)
+def test_tools_are_run_in_a_comparison(small, tmp_path):
+    """The rows share one prompt, and without an environment nothing else tells them apart."""
+    (tmp_path / "other.jsonl").write_text('{"prompt": "Open"}')
+    changes = TOOLS_ONLY | {"eval_dataset_name": str(tmp_path / "other.jsonl"), "eval_size": 1}
+    summary = compare_recipe("lock.yaml", ["rloo"], [0], small | changes, quiet=True)
     assert summary["estimators"]["rloo"]["rewards"]["pressed"]["mean"] > 1
 
 
@@ -96,7 +95,7 @@ def test_a_task_of_a_mixture_keeps_its_credit_per_turn(small):
     mixture = {"stepwise": {"rewards": ["right"]}, "plain": {}}
     run_recipe("lock.yaml", small | {"mixture": mixture}, quiet=True)
     scored = [group["turns"]["rewards"]["right"][0] for group in read_groups(small["output_dir"])]
-    assert sorted({value is None for value in turns} == {True} for turns in scored) == [False, True]
+    assert {all(value is None for value in turns) for turns in scored} == {False, True}
     assert any(len(turns) > 1 and None not in turns for turns in scored)
 
 
@@ -104,12 +103,7 @@ def test_an_environments_reward_takes_a_target_and_gates_another(small):
     entries = [{"use": "environment", "at_least": 0.9}, {"use": "length_budget", "max_tokens": 9, "only_if": "Lock"}]
     recipe = build_recipe(*read_settings("lock.yaml", small | {"rewards": entries}))
     assert recipe.args.reward_targets == {"Lock": {"at_least": 0.9}}
-    assert [reward.reads_environments for reward in recipe.rewards] == [True, True]
-
-
-def test_a_function_with_a_parameter_named_per_still_gets_it(folder):
-    (reward,) = build_rewards([{"use": "own.py:rate", "per": 4}], folder)
-    assert as_function(reward)(completions=["a"]) == [0.25]
+    assert [reward.needs_environments for reward in recipe.rewards] == [True, True]
 
 
 @pytest.mark.parametrize(

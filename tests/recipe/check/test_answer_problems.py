@@ -140,3 +140,12 @@ def test_references_that_a_built_in_reward_cannot_read(write):
     rows = [{"prompt": f"Q{n}", "reference": call % n if n % 4 else "TODO"} for n in range(20)]
     found = by_reward(check_recipe(write([{"use": "tool_call_accuracy"}], rows=rows)))
     assert "cannot read 5 of 20 in column 'reference', such as 'TODO'" in found["tool_call_accuracy"]
+
+
+def test_text_answers_are_pointed_to_text_match_which_takes_their_aliases(write):
+    rows = [
+        {"prompt": f"Where is {n}?", "answer": json.dumps([f"St. {name}", name])}
+        for n, name in enumerate(["Paul", "Orla", "Ives"] * 4)
+    ]
+    assert "use: text_match" in str(check_recipe(write([{"use": "math_accuracy"}], rows=rows)))
+    assert check_recipe(write([{"use": "text_match"}], rows=rows))["problems"] == []

@@ -5,12 +5,14 @@ import logging
 import time
 import traceback
 from base64 import b64encode
+from functools import partial
 
 import pytest
 
 from trl_multiadv import rewards
 from trl_multiadv.recipe.build.rewards import build_rewards
 from trl_multiadv.rewards import checklist
+from trl_multiadv.rewards.judges.server import JudgeServer
 
 KEY = "sk-Zq81xLm4Vt7/Rb2+Nw9Kc5"
 
@@ -124,7 +126,7 @@ def test_a_key_reaches_the_server_and_no_message(server, monkeypatch, caplog, re
         monkeypatch.setenv("OPENAI_API_KEY", f" {KEY}\n")
     server.answer = lambda body: error(status, f"Bad key {KEY} or {KEY[:14]}... in {server.requests[-1][:2]}")
     caplog.set_level(logging.DEBUG)
-    reward = judge(url)
+    reward = judge(url, api_key_env="OPENAI_API_KEY")
     with pytest.raises(ValueError, match=r"Bad key \*\*\*") as raised:
         for _ in range(3):
             reward(completions=["a"])
@@ -134,9 +136,10 @@ def test_a_key_reaches_the_server_and_no_message(server, monkeypatch, caplog, re
 
 
 def test_a_key_with_a_line_break_is_refused_unseen(server, monkeypatch):
-    made_earlier = judge(server.url)
+    make = partial(judge, server.url, api_key_env="OPENAI_API_KEY")
+    made_earlier = make()
     monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\nmore")
-    for use in (lambda: judge(server.url), lambda: made_earlier(completions=["a"])):
+    for use in (make, lambda: made_earlier(completions=["a"])):
         with pytest.raises(ValueError, match="key in OPENAI_API_KEY has a line break") as raised:
             use()
         assert "Zq81" not in "".join(traceback.format_exception(raised.value))
@@ -201,3 +204,32 @@ def test_a_cache_holds_no_key_and_serves_only_its_own_model(server, monkeypatch,
         assert rewards.judge(server.url + query, model=model, cache=tmp_path / "cache")(completions=["a"]) == [1]
     assert [body["model"] for *_, body in server.requests] == ["small", "large"]
     assert "Signed" in (text := (tmp_path / "cache").read_text()) and "Zq81" not in text
+
+
+def test_only_openai_gets_its_key_without_being_named(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-key")
+    server.answer = lambda body: "7"
+    for options in ({}, {"api_key_env": "OPENAI_API_KEY"}):
+        rewards.judge(server.url, model="m", **options)(completions=["a"])
+    assert [key for _, key, _ in server.requests] == [None, "Bearer made-up-key"]
+    urls = ("https://api.openai.com/v1", "http://api.openai.com/v1", "https://api.openai.com.example/v1")
+    assert [JudgeServer(url, "m", None, 1, 0, 1)._key_variable for url in urls] == ["OPENAI_API_KEY", "", ""]
+
+
+def test_a_long_question_asks_for_less_room_and_a_model_without_a_system_role_gets_none(server):
+    def answer(body):
+        if body["messages"][0]["role"] == "system":
+            return 400, {"error": {"message": "System role not supported"}}
+        if "long" in body["messages"][0]["content"] and "max_tokens" in body:
+            return 400, {"error": {"message": "This model's maximum context length is 4096 tokens."}}
+        return "7" if "You grade" in body["messages"][0]["content"] else "?"
+
+    server.answer, reward = answer, rewards.judge(server.url, model="m")
+    assert reward(completions=["long"]) == reward(completions=["short"]) == [0.7]
+    assert server.requests[-1][2]["max_tokens"] == 2048
+
+
+def test_a_rate_limit_is_waited_out(server, monkeypatch):
+    monkeypatch.setattr("trl_multiadv.rewards.judges.server._RATE_LIMIT_PAUSES", [0] * 8)
+    server.answer = lambda body: 429 if len(server.requests) < 9 else "7"
+    assert rewards.judge(server.url, model="m", retries=1)(completions=["a"]) == [0.7]

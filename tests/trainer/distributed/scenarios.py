@@ -121,7 +121,8 @@ if __name__ == "__main__":
         "resume": (resume, {}),
         "targets": (
             resume,
-            {"rewards": (rare, low), "reward_targets": {"low": {"at_least": 0.8}}, "dataset": prompts()},
+            {"rewards": (rare, low), "reward_targets": {"low": {"at_least": 0.8}}, "dataset": prompts()}
+            | {"optim": "sgd", "ensure_targets": False},
         ),
         "shares": (shares, {"max_steps": 15}),
         "dynamic_shares": (shares, dynamic),

@@ -122,12 +122,11 @@ def test_every_batch_keeps_the_tasks_shares_across_ranks(ranks, folder, name):
     assert first == second and first[0] > 0
 
 
-def test_every_rank_gives_a_target_the_weight_that_the_log_has(ranks, folder):
-    weights = [group["weights"]["low"] for group in read_groups(folder / "targets") if group["group"] == 0]
-    assert len(set(weights)) == 3 and min(weights) > 0
-    for (completions, advantages), weight in zip(whole_batches(ranks["targets"]), weights, strict=True):
-        rewards = reward_matrix((rare, low), completions).view(3, 4, 2)
-        torch.testing.assert_close(advantages, compute_advantages(rewards, "gdpo", [1, weight]).flatten())
+def test_under_the_controller_every_rank_has_the_advantages_that_the_log_has(ranks, folder):
+    groups = list(read_groups(folder / "targets"))
+    assert len({group["weights"]["low"] for group in groups if group["weights"]["low"] > 0}) == 3
+    used = torch.cat([advantages for _, advantages in whole_batches(ranks["targets"])])
+    assert used.tolist() == pytest.approx([each for group in groups for each in group["advantages"]], abs=1e-4)
 
 
 def test_pacs_gets_its_own_ranks_labels(ranks):

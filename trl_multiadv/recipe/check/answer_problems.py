@@ -1,9 +1,12 @@
 """What the references and the junk show to be wrong with a reward that judges correctness."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
+from ...rewards.text_match import golds_of
 from .findings import Finding, quote
 from .forms import CHECKERS, cell_text
 from .probes import KINDS, Probed
@@ -25,6 +28,9 @@ def judge_answers(probed: Probed, trial: Trial, sampled: np.ndarray, column_give
     if trial.quoted:
         yield Finding(name, _describe_mismatch(trial, trial.quoted))
         return
+    if probed.reward.use == "math_accuracy" and np.mean([_is_text(row[column]) for row in trial.rows]) > 0.5:
+        advice = "`math_accuracy` needs every item of a list. For names and their aliases, take `use: text_match`."
+        yield Finding(name, f"Most answers in column {column!r} are text. {advice}", is_problem=False)
     scores = {kind: trial.sign * values for kind, values in probed.scores.items()}
     right, wrong = scores["references"], trial.sign * trial.wrong
     unread = np.flatnonzero(np.isnan(right))
@@ -80,6 +86,13 @@ def judge_answers(probed: Probed, trial: Trial, sampled: np.ndarray, column_give
             )
             if kind == "wrong":
                 return  # The rest follows from it.
+
+
+def _is_text(cell: object) -> bool:
+    """Words, and neither a formula nor a worked solution."""
+    with suppress(ValueError):
+        return bool(re.fullmatch(r"(?=.*[^\W\d]{3})[^\W\d][\w .,'’&-]{2,80}", golds_of(cell)[0]))
+    return False
 
 
 def _describe_mismatch(typed: Trial, quoted: Trial) -> str:

@@ -65,7 +65,7 @@ def _judge_guessing(bench: Bench, probed: Probed, cases: Cases) -> Iterator[Find
         yield Finding(
             probed.reward.name,
             f"Guessing pays: {_GUESSES} calls of which one has the right values get {sprayed:.3g}, and one call with "
-            f"wrong values gets {one:.3g}. That is ToolRL's formula. Set `penalize_extra_calls: true` to make it lose.",
+            f"wrong values gets {one:.3g}. That is ToolRL's formula. Without `penalize_extra_calls: false`, it loses.",
             is_problem=False,
         )
 

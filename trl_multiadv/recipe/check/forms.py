@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from ...rewards.text import text_of
+from ...rewards.text_match import golds_of
 from ...rewards.tool_calls.references import right_calls
 from .scoring import Row
 
@@ -23,6 +24,7 @@ _USUAL = [_BARE, _TAGGED, _THOUGHT, _BOXED, ("#### ", ""), ("Answer: ", ""), ("T
 
 CHECKERS = {
     "math_accuracy": [_BARE, _BOXED, ("</think>\\boxed{", "}")],
+    "text_match": [_BARE],
     "json_field": [_BARE],
     "code_tests": [_FENCED, _BARE],
     "puzzle_accuracy": [_TAGGED, _THOUGHT, _BARE],
@@ -42,14 +44,14 @@ class AnswerStyle:
     """Columns that the object also holds, under their own names."""
     quoted: bool = False
     """Write an object's booleans and numbers as text, spelt as the row spells them."""
-    as_calls: bool = False
-    """Write the tool calls that the reference allows."""
+    right: Callable[[object], object] | None = None
+    """What to write for a reference that allows several answers."""
 
     def write(self, row: Row) -> str:
         text = cell_text(row[self.column])
-        if self.as_calls:
+        if self.right:
             with suppress(ValueError):
-                text = cell_text(right_calls(row[self.column]))
+                text = cell_text(self.right(row[self.column]))
         if self.key:
             value = _typed(row[self.column])
             for part in reversed(self.key.split(".")):
@@ -85,7 +87,9 @@ def built_in_forms(use: str, column: str, key: str | None) -> Iterator[AnswerSty
         yield AnswerStyle(column, key=key)
     yield from (AnswerStyle(column, *ends) for ends in CHECKERS[use])
     if use == "tool_call_accuracy":
-        yield AnswerStyle(column, *_CALLED, as_calls=True)
+        yield AnswerStyle(column, *_CALLED, right=right_calls)
+    if use == "text_match":
+        yield AnswerStyle(column, right=lambda cell: golds_of(cell)[0])
 
 
 def guessed_forms(

@@ -34,7 +34,8 @@ def idle_verdicts(problem: Problem, limits: Limits) -> bytes:
     for result in _IDLE_RESULTS:
         if undecided := [index for index, verdict in enumerate(verdicts) if verdict == ERROR]:
             rest = problem._replace(cases=tuple(problem.cases[index] for index in undecided))
-            for index, verdict in zip(undecided, run(_IDLE.format(result=result), rest, limits), strict=True):
+            found = run(_IDLE.format(result=result), rest, limits, may_be_constant=True)
+            for index, verdict in zip(undecided, found, strict=True):
                 verdicts[index] = verdict
     return bytes(verdicts)
 

@@ -1,4 +1,4 @@
-"""Start the supervisor for one program, inside bubblewrap or not, and read its verdicts."""
+"""Start the supervisor for one program, under bubblewrap, Landlock or neither, and read its verdicts."""
 
 import contextlib
 import json
@@ -9,7 +9,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -17,7 +16,7 @@ from typing import NamedTuple
 
 from .problem import Case, Problem
 from .sandbox.job import Job
-from .sandbox.verdicts import ERROR, PASSED, READY, TIMEOUT
+from .sandbox.verdicts import CONSTANT, ERROR, FAILED, PASSED, PASSED_WITH_ERROR, READY, TIMEOUT
 
 _SANDBOX = Path(__file__).resolve().with_name("sandbox")
 _SYSTEM_PATHS = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternatives", "/nix/store")
@@ -33,53 +32,54 @@ _START = (
 class Limits(NamedTuple):
     seconds: float
     memory: int
-    bubblewrap: bool
+    isolation: str
 
 
-def choose_isolation(isolation: str) -> bool:
-    """Whether to use bubblewrap. The choice is tried out now, so that a broken runner is not read as wrong code."""
+def choose_isolation(isolation: str) -> str:
+    """The choice is tried out now, so that a broken runner is not read as wrong code."""
     if sys.platform != "linux":
         raise ValueError("The code rewards run only on Linux.")
-    if isolation != "process":
-        if not (problem := _problem(bubblewrap=True)):
-            return True
-        if isolation == "bubblewrap":
-            raise ValueError(f"bubblewrap does not work here: {problem}")
-        warnings.warn(
-            f"bubblewrap does not work here ({problem}), so generated code can read and write your files. "
-            "Install it, or accept this with isolation='process'.",
-            stacklevel=2,
-        )
-    if problem := _problem(bubblewrap=False):
-        raise ValueError(f"Code cannot be run here: {problem}")
-    return False
+    choices = ("bubblewrap", "landlock") if isolation == "auto" else (isolation,)
+    if working := next((each for each in choices if not _problem(each)), None):
+        return working
+    problems = "; ".join(f"{each}: {_problem(each)}" for each in choices)
+    if isolation == "process":
+        raise ValueError(f"Code cannot be run here ({problems}).")
+    raise ValueError(
+        f"Generated code cannot be kept from your files here ({problems}). Install bubblewrap, use Linux 5.13 or "
+        "later with Landlock, or on a disposable machine accept the risk with isolation='process'."
+    )
 
 
 @cache
-def _problem(bubblewrap: bool) -> str:
-    if bubblewrap and not shutil.which("bwrap"):
+def _problem(isolation: str) -> str:
+    if isolation == "bubblewrap" and not shutil.which("bwrap"):
         return "bwrap is not installed"
     trial = Problem((Case.of("script", sources=["assert one == 1"], module="solution"),))
     try:
-        verdicts = run("one = 1", trial, Limits(_START_SECONDS, 1 << 30, bubblewrap))
+        verdicts = run("one = 1", trial, Limits(_START_SECONDS, 1 << 30, isolation))
     except (OSError, RuntimeError) as error:
         return str(error)
     return "" if verdicts[0] == PASSED else "a correct program failed its test"
 
 
-def run(program: str, problem: Problem, limits: Limits) -> bytes:
-    """One verdict for each test."""
+def run(program: str, problem: Problem, limits: Limits, may_be_constant: bool = False) -> bytes:
+    """One verdict for each test. One answer to tests that want several passes none of them."""
     if not program.strip():
         return bytes([ERROR] * len(problem.cases))
     with _scratch() as folder:
-        return _supervise(program, problem, limits, folder).ljust(len(problem.cases), bytes([TIMEOUT]))
+        verdicts, constant, _ = _supervise(program, problem, limits, folder).partition(bytes([CONSTANT]))
+    if constant and not may_be_constant:
+        verdicts = bytes({PASSED: FAILED, PASSED_WITH_ERROR: ERROR}.get(each, each) for each in verdicts)
+    return verdicts.ljust(len(problem.cases), bytes([TIMEOUT]))
 
 
 def _supervise(program: str, problem: Problem, limits: Limits, folder: str) -> bytes:
     parts = [(case.kind, case.stdin.encode(errors="replace"), case.secret.encode()) for case in problem.cases]
     tests = [(kind, len(stdin), len(secret)) for kind, stdin, secret in parts]
     setting = problem.given, problem.header, problem.usual_imports, problem.runner
-    job = json.dumps(Job(program, *setting, tests, limits.seconds, limits.memory)).encode()
+    readable = _readable() if limits.isolation == "landlock" else []
+    job = json.dumps(Job(program, *setting, tests, limits.seconds, limits.memory, readable)).encode()
     python = [sys.executable, "-sPB", "-X", "utf8", "-X", "int_max_str_digits=0"]
     command = [*python, "-c", _START, str(_SANDBOX.parent), str(len(job))]
     # Unlike a pipe, a socket cannot be opened again through /proc.
@@ -89,7 +89,7 @@ def _supervise(program: str, problem: Problem, limits: Limits, folder: str) -> b
             request.writelines([job, *(part for _, stdin, secret in parts for part in (stdin, secret))])
             request.flush()
             process = subprocess.Popen(
-                [*(_bubblewrap() if limits.bubblewrap else ()), *command],
+                [*(_bubblewrap() if limits.isolation == "bubblewrap" else ()), *command],
                 stdin=request,
                 stdout=theirs.fileno(),
                 stderr=errors,
@@ -125,14 +125,18 @@ def _scratch() -> Iterator[str]:
             folder.cleanup()
 
 
-def _bubblewrap() -> list[str]:
+def _readable() -> list[str]:
     python = {sys.prefix, sys.base_prefix, str(Path(sys.executable).resolve().parent), str(_SANDBOX)}
     # A virtual environment may reach its interpreter through a linked folder.
     python.add(os.path.dirname(getattr(sys, "_base_executable", sys.executable)))
+    return [*_SYSTEM_PATHS, *sorted(python - {"/"})]
+
+
+def _bubblewrap() -> list[str]:
     return [
         shutil.which("bwrap") or "bwrap",
         *("--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL"),
         *("--size", str(_SCRATCH_BYTES), "--tmpfs", "/tmp", "--dir", "/tmp/scratch", "--chdir", "/tmp/scratch"),
-        *(word for path in (*_SYSTEM_PATHS, *sorted(python - {"/"})) for word in ("--ro-bind-try", path, path)),
+        *(word for path in _readable() for word in ("--ro-bind-try", path, path)),
         *("--proc", "/proc", "--dev", "/dev", "--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"),
     ]

@@ -22,7 +22,7 @@ from .problem import Problem
 from .program import program_of
 
 Megabytes = Annotated[Whole, Field(ge=64)]
-Isolation = Literal["auto", "bubblewrap", "process"]
+Isolation = Literal["auto", "bubblewrap", "landlock", "process"]
 
 
 @checked
@@ -38,7 +38,7 @@ def code_tests(
             MBPP, APPS, CodeContests, LiveCodeBench or KodCode lays them out.
         timeout: Seconds for each test. After a program's third timeout, its remaining tests count as failed.
         memory_mb: The program's address space, in MiB.
-        isolation: `"bubblewrap"`, `"process"` (the program can reach your files), or `"auto"` for the first that works.
+        isolation: `"auto"` takes `"bubblewrap"` or else `"landlock"`. With `"process"`, programs can reach your files.
     """
     return _reward("code_tests", "passed", tests_column, timeout, memory_mb, isolation)
 

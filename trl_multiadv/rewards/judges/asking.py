@@ -1,23 +1,22 @@
 """Put a batch of questions to a judge: each once, several at a time, and again where the reply is unclear."""
 
 import asyncio
-import inspect
-import json
 import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ...credentials import masked, remember_secrets
 from ..columns import WarnOnce
-from ..inspection import is_async, name_of
+from ..inspection import is_async
 from .cache import Cache
+from .identity import identity_of
 from .questions import Question, Verdict
 from .replies import Unclear, read_reply
 from .server import MAX_TOKENS, JudgeServer, Refused, Unanswered
@@ -34,7 +33,7 @@ class Connection:
 
     judge: Callable[..., object] | str
     model: str | None
-    api_key_env: str
+    api_key_env: str | None
     timeout: float
     retries: int
     concurrency: int
@@ -56,13 +55,20 @@ class Asker:
             self._timeout = self._judge.longest_wait
         elif not callable(judge):
             raise ValueError(f"judge must be a function or the URL of a server, not a {type(judge).__name__}.")
-        elif options.model is not None:
-            raise ValueError("model applies only when judge is a URL.")
+        elif options.model or options.api_key_env:
+            raise ValueError(f"{'model' if options.model else 'api_key_env'} applies only when judge is a URL.")
         elif options.max_tokens not in (MAX_TOKENS, None):
             raise ValueError("max_tokens applies only when judge is a URL.")
         else:
             self._judge = judge
-        self._cache: Cache | None = Cache(_identity(self._judge), options.cache)
+        identity = (
+            self._judge.identity
+            if isinstance(self._judge, JudgeServer)
+            else identity_of(judge)
+            if options.cache
+            else ""
+        )
+        self._cache: Cache | None = Cache(identity, options.cache)
         self._title, self._arguments = title, arguments
         self._retries, self._concurrency = options.retries, options.concurrency
         self._warn, self._batches_without_verdict = WarnOnce(), 0
@@ -161,18 +167,6 @@ class Asker:
     def _count_tokens(self, question: Question, reply: str, reported: Mapping[str, int]) -> None:
         sizes = {"prompt_tokens": len(question.form.instruction + question.text), "completion_tokens": len(reply)}
         self.usage.update({key: reported.get(key, -(-size // _CHARACTERS_A_TOKEN)) for key, size in sizes.items()})
-
-
-def _identity(judge: object) -> str:
-    """What tells one judge's verdicts from another's in a cache."""
-    if isinstance(judge, JudgeServer):
-        return judge.identity
-    if isinstance(judge, partial):
-        return json.dumps([_identity(judge.func), judge.args, judge.keywords], default=lambda each: type(each).__name__)
-    assert callable(judge)
-    with suppress(OSError, TypeError):
-        return inspect.getsource(judge if inspect.isroutine(judge) else type(judge))
-    return name_of(judge)
 
 
 @cache

@@ -2,11 +2,13 @@
 
 import json
 from collections import OrderedDict
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 from ...runs.files import check_version, versioned
 from .questions import Question, Verdict
+from .replies import Unclear, read_reply
 
 _KEPT_WITHOUT_FILE = 100_000
 _LINE_START = b'{"format_version"'
@@ -28,7 +30,11 @@ class Cache:
                 raise ValueError(f"The cache {self._path} cannot be written: {error.strerror}.") from error
 
     def get(self, question: Question) -> Verdict | None:
-        return self._verdicts.get(self._key(question))
+        """None too for an entry that is no verdict on this question, as after an edit."""
+        with suppress(KeyError, Unclear):
+            value, reason = self._verdicts[self._key(question)]
+            return read_reply({question.form.key: value, "reason": reason}, question)
+        return None
 
     def put(self, question: Question, verdict: Verdict) -> None:
         self._verdicts[key := self._key(question)] = verdict

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..text import Turns
-from ..values import UNSCORED, Scores
+from ..values import UNSCORED, NoAnswer, Scores
 from .asking import USAGE, Asker
 from .questions import ReplyFormat
 from .wording import Wording
@@ -19,7 +19,7 @@ class Graded(NamedTuple):
 
 
 FAILED = Graded(UNSCORED)
-UNFINISHED = Graded(0.0, "Not judged: its reasoning never ends.")
+UNFINISHED = Graded(NoAnswer(0), "Not judged: its reasoning never ends.")
 
 
 class Judging:

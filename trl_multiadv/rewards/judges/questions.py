@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ..text import Turns, after_thinking, content_of, is_thinking, messages_of, text_of, whole_characters
+from ..text import Turns, content_of, messages_of, shown_answer, text_of, whole_characters
 
 Value = float | bool | list[float]
 Messages = list[dict[str, str]]
@@ -81,9 +81,11 @@ class Question:
     responses: tuple[str, ...]
     """The completions in `text`, which must not be taken for the judge's words if it quotes them."""
 
-    def messages(self, again: bool = False) -> Messages:
+    def messages(self, again: bool = False, system: bool = True) -> Messages:
         """At temperature 0, the very same question would get the same unclear reply `again`."""
         instruction = self.form.instruction + _REMINDER * again
+        if not system:
+            return [{"role": "user", "content": f"{instruction}\n\n{self.text}"}]
         return [{"role": "system", "content": instruction}, {"role": "user", "content": self.text}]
 
 
@@ -110,8 +112,8 @@ def prompt_text(prompt: Turns) -> str:
 
 def last_answer(completion: Turns) -> str | None:
     """None if its reasoning never ends. As empty text, it would meet every "does not" requirement."""
-    text = text_of(completion)
-    return None if is_thinking(text) else after_thinking(text).strip()
+    answer = shown_answer(text_of(completion))
+    return answer and answer.strip()
 
 
 def response_text(completion: Turns) -> str | None:

@@ -10,6 +10,14 @@ from ..text import after_thinking
 from .questions import Question, ReplyFormat, Value, Verdict
 
 _MOST_BROKEN_OBJECTS = 100
+_LONGEST_REASON = 2000
+_WORDS_OF_A_BARE_VERDICT = 5  # "Score: 1 out of 10"
+_KEYS = {
+    "score": ("score", "rating", "grade"),
+    "met": ("met", "criteria_met", "verdict", "answer"),
+    "scores": ("scores",),
+}
+_ESCAPE = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _OBJECT_START = re.compile(r'\{\s*+"')
 _FLAT_OBJECT = re.compile(r"\{[^{}]*+\}")
@@ -27,6 +35,12 @@ _STATED = {
     "scores": re.compile(_LABEL.format("scores") + r"(?P<value>\[[^\[\]]*+\])\.?"),
 }
 _BARE = {"score": re.compile(_SCORE + r"\.?"), "met": re.compile(_YES_OR_NO + "[.!]?")}
+# As MT-Bench, Prometheus and prompts with tags ask for a verdict.
+_MARKED = re.compile(
+    r"\[\[([^\[\]]{1,20})\]\]|\[result\]:?\s*+([\w.]*\w(?: ?/ ?\d+)?)"
+    r"|<(?:score|rating|grade|verdict|answer|met)>\s*+([^<>]{1,20})</\w+>",
+    re.IGNORECASE,
+)
 # Words that take a stated yes or no back.
 _CONTRADICTS = {
     True: re.compile(r"(?:not|n't) (?:meet|met|satisf)|\bunmet\b|[,:] no(?:[.!,]|$)"),
@@ -44,23 +58,30 @@ def read_reply(reply: object, question: Question) -> Verdict:
     try:
         if isinstance(reply, str):
             verdicts = list(_stated(reply.strip(), form, _Quoted(question.responses)))
+            if not verdicts and form.count == 1 and len(_words(reply).split()) <= _WORDS_OF_A_BARE_VERDICT:
+                # With no reason, it cannot be told from a copy. Listing low verdicts must not void a low one.
+                verdicts = [each for each in _stated(reply.strip(), form, _Quoted(())) if _is_low(each.value, form)]
         else:
             verdicts = [_verdict(reply if isinstance(reply, Mapping) else {form.key: reply}, form)]
     except (ValueError, TypeError, KeyError, OverflowError):
         verdicts = []
     if not verdicts or any(each.value != verdicts[0].value for each in verdicts):
         raise Unclear(f"the reply states no clear verdict: {reply!r}")
-    return verdicts[0]
+    return Verdict(verdicts[0].value, verdicts[0].reason[:_LONGEST_REASON])
+
+
+def _is_low(value: Value, form: ReplyFormat) -> bool:
+    return not isinstance(value, list) and form.share(value) <= 0.5
 
 
 class _Quoted:
     """Tells whether a part of a reply could have been copied from a completion."""
 
     def __init__(self, responses: Sequence[str]) -> None:
-        self._text = "\n".join(responses)
+        self.text = "\n".join(responses)
 
     def has_object(self, found: Mapping[str, object]) -> bool:
-        written = [self._text, *_FLAT_OBJECT.findall(self._text)]
+        written = [self.text, *_FLAT_OBJECT.findall(self.text)]
         return any(found == _parsed(each) for each in written)
 
     def has_words(self, text: str) -> bool:
@@ -70,11 +91,11 @@ class _Quoted:
 
     @cached_property
     def _words(self) -> str:
-        return f" {_words(self._text)} "
+        return f" {_words(self.text)} "
 
     @cached_property
     def _sentences(self) -> set[str]:
-        return set(map(_words, _SENTENCE_END.split(self._text)))
+        return set(map(_words, _SENTENCE_END.split(self.text)))
 
 
 def _stated(reply: str, form: ReplyFormat, quoted: _Quoted) -> Iterator[Verdict]:
@@ -83,11 +104,14 @@ def _stated(reply: str, form: ReplyFormat, quoted: _Quoted) -> Iterator[Verdict]
     fenced = _FENCE.fullmatch(reply)
     if (whole := _parsed(fenced[1] if fenced else reply)) is not None:
         yield from () if quoted.has_object(whole) else [_verdict(whole, form)]
-    elif objects := [(found, text) for found, text in _objects(reply) if form.key in found]:
+    elif objects := [(found, text) for found, text in _objects(_escaped(reply)) if found.keys() & _KEYS[form.key]]:
         own = [found for found, text in objects if not (quoted.has_object(found) or quoted.has_words(text))]
         yield from (_verdict(found, form) for found in own)
     elif form.key in _BARE and (bare := _BARE[form.key].fullmatch(_plain(reply))):
         yield Verdict(_matched(bare, form), "")
+    elif marked := list(_marked(reply, form)):
+        copied = {bare["value"] for bare in _marked(quoted.text, form)}
+        yield from (Verdict(_matched(bare, form), reply) for bare in marked if bare["value"] not in copied)
     else:
         for sentence in _SENTENCE_END.split(re.sub(r":[\s*]*\n\s*", ": ", reply)):
             if (stated := _STATED[form.key].fullmatch(_plain(sentence))) and not quoted.has_words(sentence):
@@ -95,6 +119,17 @@ def _stated(reply: str, form: ReplyFormat, quoted: _Quoted) -> Iterator[Verdict]
                 if isinstance(value, bool) and _CONTRADICTS[value].search(_plain(reply)):
                     raise ValueError
                 yield Verdict(value, reply)
+
+
+def _marked(text: str, form: ReplyFormat) -> Iterator[re.Match[str]]:
+    for found in _MARKED.finditer(text) if form.key in _BARE else ():
+        if bare := _BARE[form.key].fullmatch(_plain(found[found.lastindex or 0])):
+            yield bare
+
+
+def _escaped(text: str) -> str:
+    """A judge that quotes LaTeX often leaves its backslashes single."""
+    return _ESCAPE.sub(lambda found: found[0] if found[1] else "\\\\", text)
 
 
 def _objects(text: str) -> Iterator[tuple[dict[str, object], str]]:
@@ -123,13 +158,14 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_fields, strict=False)
 
 def _parsed(text: str) -> dict[str, object] | None:
     with suppress(ValueError, RecursionError):
-        if isinstance(found := _DECODER.decode(text), dict):
+        if isinstance(found := _DECODER.decode(_escaped(text)), dict):
             return found
     return None
 
 
 def _verdict(found: Mapping[str, object], form: ReplyFormat) -> Verdict:
-    return Verdict(_value(found[form.key], form), str(found.get("reason") or ""))
+    key = next((key for key in _KEYS[form.key] if key in found), form.key)
+    return Verdict(_value(found[key], form), str(found.get("reason") or found.get("explanation") or ""))
 
 
 def _matched(stated: re.Match[str], form: ReplyFormat) -> Value:

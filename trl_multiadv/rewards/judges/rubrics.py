@@ -2,6 +2,7 @@
 
 import ast
 import math
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -25,10 +26,18 @@ class Criterion(NamedTuple):
     points: float = 1.0
 
 
+def refuse_file_name(text: str) -> None:
+    if re.fullmatch(r"[^\n]{1,255}\.(?:txt|md|jsonl?|ya?ml|[ct]sv)", text.strip(), re.IGNORECASE) and (
+        " " not in text.strip() or os.path.isfile(text)
+    ):
+        raise ValueError(f"{text!r} is a file's name, which the judge would take for the criterion. Give its text.")
+
+
 def listed(cell: object) -> object:
     """Text as a list: JSON, the Python that pandas writes into a CSV file, or one item a line."""
     if not isinstance(cell, str):
         return cell
+    refuse_file_name(cell)
     if not _STRUCTURED.match(cell):
         return [line for line in cell.splitlines() if line.strip()]
     try:
@@ -46,24 +55,36 @@ def read_rubric(cell: object) -> list[Criterion]:
     items = [items] if isinstance(items, Mapping) else items
     if not isinstance(items, list | tuple) or not items:
         raise ValueError("A rubric must be a list of at least one criterion.")
-    rubric = [criterion for criterion in map(_criterion, items) if criterion.points]
+    rows = list(map(_fields, items))
+    has_points = any(row.keys() & _POINTS_KEYS for row in rows)
+    rubric = [each for item, row in zip(items, rows, strict=True) if (each := _criterion(item, row, has_points)).points]
     if not any(criterion.points > 0 for criterion in rubric):
         raise ValueError("A rubric needs a criterion with positive points, since the reward is a share of those.")
     return rubric
 
 
-def _criterion(item: object) -> Criterion:
-    row = {"criterion": item}
-    if isinstance(item, Mapping):  # A table pads its objects with nulls.
-        row = {str(key).strip().lower(): value for key, value in item.items() if value is not None}
+def _fields(item: object) -> dict[str, object]:
+    if not isinstance(item, Mapping):
+        return {"criterion": item}
+    return {
+        str(key).strip().lower(): value for key, value in item.items() if value is not None
+    }  # Tables pad with nulls.
+
+
+def _criterion(item: object, row: dict[str, object], others_have_points: bool) -> Criterion:
     text = next((row[key] for key in _TEXT_KEYS if key in row), None)
-    points = next((row[key] for key in _POINTS_KEYS if key in row), 1)
+    # An object without points is worth 1 only where nothing suggests that it was meant to have some.
+    numbers = [
+        key for key, value in row.items() if re.fullmatch(r"[-+]?[\d.]+", str(value)) and key not in ("id", "index")
+    ]
+    default = None if isinstance(item, Mapping) and (others_have_points or numbers) else 1
+    points = next((row[key] for key in _POINTS_KEYS if key in row), default)
     if not isinstance(text, str) or not text.strip():
         raise ValueError(f"A criterion must be text or {{criterion, points}}, not {item!r:.80}.")
     with suppress(ValueError):
         if math.isfinite(number := float(str(points))):
             return Criterion(text, number)
-    raise ValueError(f"The points of {text!r:.80} must be a number, not {points!r}.")
+    raise ValueError(f"The points of {text!r:.80} must be a number under the key `points`, not {points!r}.")
 
 
 class Rubric(Judging):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MAX_TOKENS = 2048  # Room for a reasoning model, within what a small server's context holds.
 _LONGEST_PAUSE = 120  # The longest Retry-After that the client waits for.
 _PAUSE_UNTIL_A_DATE = 5.0
+_RATE_LIMIT_PAUSES = (1, 2, 4, 8, 15, 15, 15, 15)  # They outlast a limit by the minute.
 _OUT_OF_CREDIT = {"insufficient_quota", "billing_not_active", "billing_hard_limit_reached"}
 _ABOUT_THE_TEXT = {"context_length_exceeded", "string_above_max_length", "content_filter", "invalid_prompt"}
 _HARMLESS = Question(
@@ -32,7 +33,10 @@ _REFUSABLE = {
     "response_format": re.compile("response.format|json.schema|structured.output"),
     "max_tokens": re.compile(r"max_tokens.*(not supported|unsupported)|(not supported|unsupported).*max_tokens"),
     "temperature": re.compile("temperature"),
+    "system": re.compile(r"(system|developer).{0,30} not (supported|enabled)|support 'system'|roles must alternate"),
 }
+# vLLM and TGI refuse a question that leaves less room than `max_tokens`. Without it, they use what there is.
+_NO_ROOM = re.compile(r"context.(length|size|window)|max_(completion_|new_)?tokens\W.*(too large|must be)")
 
 
 class Unanswered(Exception):
@@ -57,17 +61,19 @@ class Answer(NamedTuple):
 
 class JudgeServer:
     def __init__(
-        self, url: str, model: str | None, api_key_env: str, timeout: float, retries: int, max_tokens: int | None
+        self, url: str, model: str | None, api_key_env: str | None, timeout: float, retries: int, max_tokens: int | None
     ) -> None:
         if not _is_url(url):  # It is not quoted, since it may hold a key.
             raise ValueError("judge must be a function or a URL such as 'http://localhost:8000/v1'.")
         if model is None:
             raise ValueError("model is required when judge is a URL.")
-        self._key_variable = api_key_env  # Never the key, which a pickled reward would carry.
-        _authorization(url, api_key_env)  # A damaged key is refused before the model loads.
+        # Never the key, which a pickled reward would carry.
+        self._key_variable = api_key_env or ("OPENAI_API_KEY" if _is_openai(url) else "")
+        _authorization(url, self._key_variable)  # A damaged key is refused before the model loads.
         self.identity = f"{model} at {_base(url)}"
         # The client's timeout is for each read, so alone it would wait for ever on a reply that trickles.
         self.longest_wait = (retries + 1) * timeout + retries * _LONGEST_PAUSE + 10
+        self.longest_wait += sum(pause + timeout for pause in _RATE_LIMIT_PAUSES) if retries else 0
         self._settings, self._model, self._max_tokens = (url, timeout, retries), model, max_tokens
         self._refused: set[str] = set()
         self._has_structured_output = False
@@ -80,7 +86,8 @@ class JudgeServer:
                 return _answer(await self._post(question, again, {*self._refused}))
             except APIStatusError as error:
                 if await self._is_permanent(error):
-                    raise Refused(_describe(error)) from None
+                    lacks_key = error.status_code in (401, 403) and not self._key_variable
+                    raise Refused(_describe(error) + ". To send a key, give api_key_env" * lacks_key) from None
                 if self._has_structured_output or error.status_code not in (400, 422) or error.code in _ABOUT_THE_TEXT:
                     raise
             # The server may lack structured output, and not say so.
@@ -96,33 +103,38 @@ class JudgeServer:
         schema = {"name": "verdict", "strict": True, "schema": question.form.schema}
         wanted = {
             "temperature": 0,
-            "max_tokens": self._max_tokens,
-            "max_completion_tokens": self._max_tokens if "max_tokens" in without else None,
+            "max_tokens": (limit := None if "limit" in without else self._max_tokens),
+            "max_completion_tokens": limit if "max_tokens" in without else None,
             "response_format": {"type": "json_schema", "json_schema": schema},
         }
         fields = {key: value for key, value in wanted.items() if value is not None and key not in without}
         try:
-            body = await self._send(question.messages(again), fields)
+            body = await self._send(question.messages(again, "system" not in without), fields)
         except APIStatusError as error:
             said = _describe(error).lower()
-            named = [key for key in _REFUSABLE if key in fields and _REFUSABLE[key].search(f"{error.param} {said}")]
+            sent = {*fields, "system"} - without
+            named = [key for key in _REFUSABLE if key in sent and _REFUSABLE[key].search(f"{error.param} {said}")]
+            named = ["limit"] if limit and _NO_ROOM.search(said) else named
             if not named or error.status_code not in (400, 422, 500, 501):
                 raise
             return await self._post(question, again, without | {named[0]})  # An error may quote the whole request.
         if question is not _HARMLESS:  # Only now, since an error may just have quoted the completion.
-            self._refused |= without
+            self._refused |= without - {"limit"}
             self._has_structured_output |= "response_format" in fields
         return body
 
     async def _send(self, messages: Any, fields: Mapping[str, object]) -> str:
-        """The client retries what may pass, except for a 402."""
+        """The client retries what may pass, except for a 402. It gives up on a rate limit within seconds."""
         from openai import APIStatusError, Omit
 
         try:
             headers = {"Authorization": _authorization(self._settings[0], self._key_variable) or Omit()}
         except ValueError as error:
             raise Refused(str(error)) from None
+        if not _is_openai(self._settings[0]):  # The client fills these from the environment.
+            headers |= dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), Omit())
         client, retries = _client(os.getpid(), *self._settings), self._settings[2]
+        pauses = iter(_RATE_LIMIT_PAUSES if retries else ())
         while True:
             try:
                 reply = await client.chat.completions.with_raw_response.create(
@@ -130,9 +142,13 @@ class JudgeServer:
                 )
                 return reply.text
             except APIStatusError as error:
-                if (pause := _pause_for_credit(error)) is None or pause > _LONGEST_PAUSE or not retries:
+                if error.status_code == 429 and not _is_final(error) and "retry-after" not in error.response.headers:
+                    pause: float | None = next(pauses, None)
+                    client = client.with_options(max_retries=0)
+                else:
+                    pause, retries = _pause_for_credit(error) if retries else None, retries - 1
+                if pause is None or pause > _LONGEST_PAUSE:
                     raise
-            retries -= 1
             await asyncio.sleep(pause)
 
     async def _is_permanent(self, error: "APIStatusError") -> bool:
@@ -175,6 +191,11 @@ def _pause_for_credit(error: "APIStatusError") -> float | None:
     if error.status_code != 402 or (given := error.response.headers.get("retry-after")) is None:
         return None
     return float(given) if re.fullmatch(r"\d+(\.\d+)?", given) else _PAUSE_UNTIL_A_DATE
+
+
+def _is_openai(url: str) -> bool:
+    parts = urlsplit(url)
+    return parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com")
 
 
 def _is_url(text: str) -> bool:

@@ -1,5 +1,6 @@
 """The math reward. Numbers and words are compared here, and everything else by math-verify in a worker process."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -17,9 +18,11 @@ from .extraction import final_answer
 from .gold import gold_answer, is_plainly_readable
 from .notation import as_phrase, as_words
 from .structure import count_values
+from .units import have_other_units
 
 _WORKER = Worker(f"{__package__}.symbolic")
 _LONGEST_QUESTION = 4000
+_ABBREVIATION = re.compile(r"\b([A-Z]|Mt|St|Jr|Sr|Prof)\. (?=[A-Z])")  # Its full stop ends no sentence.
 
 
 @checked
@@ -58,8 +61,13 @@ class _Scorer:
             self.warn(f"math_accuracy cannot read the gold answer {str(cell)[:80]!r} in column {self.column!r}")
             return None
         text, count = text_of(completion), count_values(gold)
-        words = bool(as_words(gold) or as_phrase(gold))
+        if choices.is_same_set(gold, text):
+            return 1.0
+        if words := bool(as_words(gold) or as_phrase(gold)):
+            text = _ABBREVIATION.sub(r"\1 ", text) if "." in gold or "<answer>" in text else text
         answer = final_answer(text, values=count) if count > 1 and not words else final_answer(text, words=words)
+        if count == 1 and have_other_units(gold, str(cell), answer, text):
+            return 0.0
         return float(self._equal(gold, answer, _question(prompt)))
 
     def _equal(self, gold: str, answer: str, question: str = "") -> bool:

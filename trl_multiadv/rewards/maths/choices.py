@@ -61,6 +61,20 @@ def is_chosen(choice: Choice, completion: str, same: Same) -> bool:
     return _alike(normalise(stated), own) or same(own, final_answer(completion))
 
 
+def is_same_set(gold: str, completion: str) -> bool:
+    """For several right options. Letters that are run together, as in BD, may be an order too, so it must hold."""
+    expected = _letters(gold)
+    if len(expected) < 2 or expected != sorted(set(expected)):
+        return False
+    given = _letters(_LEAD.sub("", _plain(final_answer(completion, words=True))))
+    return (given if gold.isalpha() else sorted(given)) == expected
+
+
+def _letters(answer: str) -> list[str]:
+    letters = re.sub(r"\band\b|[\s,;&()和]", "", answer)
+    return list(letters) if re.fullmatch("[A-J]+", letters) else []
+
+
 def _alike(text: str, option: str | None) -> bool:
     if not text or not option:
         return False

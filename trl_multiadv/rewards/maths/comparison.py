@@ -8,7 +8,7 @@ from fractions import Fraction
 from .form import in_lowest_terms
 from .notation import as_number, as_phrase, as_words, normalise, rounding_error
 from .structure import as_ratio, as_time, coordinates_of, is_condition, is_set, named, split, values_of
-from .working import Same, is_in_the_form_asked, is_worked_out
+from .working import Same, as_value, is_in_the_form_asked, is_worked_out
 
 _IN_BASE = re.compile(r"(\d\w*?)_\{?(\d+)\}?")
 _HALF_DAY = 12 * 3600
@@ -128,7 +128,7 @@ class _Comparison:
             return _same_time(gold, answer) or (_may_be_ratios(gold, answer) and self.ratios(gold, answer))
         if as_ratio(gold) or as_ratio(answer):
             return self.ratios(gold, answer)
-        return self.finished(gold, answer, self.shares)
+        return self.finished(gold, as_value(answer, self.question), self.shares)
 
     def shares(self, gold: str, answer: str) -> bool:
         if gold.endswith("%") == answer.endswith("%"):

@@ -46,6 +46,10 @@ _JOIN = (
 _RUN = re.compile(rf"(?:{_TOKEN})(?:(?:{_JOIN}|[ ]?)(?:{_TOKEN}))*+", re.VERBOSE)
 _HAS_VALUE = re.compile(r"[\dπ∞½⅓⅔¼¾]|\\[A-Za-z]|\bpi\b")
 HEDGE = r"\b(?:or|maybe|perhaps|possibly|alternatively)\b"
+_FOREIGN_OR = re.compile(
+    r"(?<=[\s{])(?:oder|ou|oppure|или|або|lub|albo|nebo|veya|eller|atau|hoặc|または|또는|أو|या)(?=[\s}])"
+    r"|(?<=[\d$}] )[ouó](?= [\d$\\])"
+)
 _REFUSED = "?"  # Stands for a value that the sentence denies, or offers as an alternative.
 
 
@@ -60,7 +64,7 @@ def final_answer(completion: str, words: bool = False, values: int = 1) -> str:
 
     With `words`, it need not look like mathematics. Where several `values` are asked for, each may have its own box.
     """
-    text = after_thinking(completion)
+    text = _FOREIGN_OR.sub("or", after_thinking(completion))
     if boxes := _boxes(text):
         answers = _boxed(text, boxes, values)
     else:

@@ -39,7 +39,7 @@ _REWRITES = [
         (r"\\(?:mathbf|boldsymbol|bm)\s*\{([^{}]*)\}", r"\1"),
         (r"\\textbf\b", r"\\text"),
         (rf"{TEXT}\{{\s*(-?[\d.,]+|[ei])\s*\}}", r"\1"),
-        (rf"{TEXT}\{{\s*(-?[\d.,]+) ([A-Za-z ]+)\}}", r"\1 \2"),
+        (rf"{TEXT}\{{\s*(-?[\d.,]+) ([^\W\d_](?:[^\W\d_]| )*)\}}", r"\1 \2"),
         (r"\\[dt]frac", r"\\frac"),
         (r"\\frac ?(?:(\d)|\{(\d+)\}) ?(?:(\d)|\{(\d+)\})", r"\\frac{\1\2}{\3\4}"),
         (r"(?<=\d)(?:\{,\}|\\,)(?=\d{3}(?!\d))", ""),
@@ -60,14 +60,18 @@ _NOT_A_UNIT = re.compile(
     rf"\b(?:or|and|not|plus|minus|times(?= \w)|over|squared|cubed|factorial|root|quarters? of|{FUNCTIONS}"
     r"|(?:half|halves|third|(?:four|fif|six|seven|eigh|nin|ten|twelf|\w+teen|\w+tie|hundred|thousand|\w+illion)th)s?"
     r"(?= of| ?$)|january|february|march|april|may|june|july|august|september|october|november|december)\b"
-    r"|^ ?[abcdknrtxyz] ?$",
+    r"|\b(?:тыс|миллио|миллиард|млн|млрд|millionen|millones|milliard|milh|tausend|mil(?:le)?\b|[천만억])"
+    r"|^ ?[abcdknrtxyzα-ω] ?$",
     re.IGNORECASE,
 )
 # Brackets hold a unit, and not a factor, if they hold a word or the letter of a common unit.
 _UNIT_WORDS = r"(?=[^()]*[A-Za-z]{2}| ?[mgsLl] ?\))(?:[A-Za-z ./']|(?<=\w)-(?=[A-Za-z]{2}))+"
+# Latin with accents, Cyrillic to Thai, kana and Hangul. Greek letters are variables, except in text.
+_LETTERS = "A-Za-zÀ-ÖØ-öø-\u024f\u0400-\u065f\u0900-\u0965\u0e00-\u0e4f\u1e00-\u1eff\u3040-\u30ff\uac00-\ud7a3"
 _UNIT = re.compile(
     rf"(?:(?<=[\d}})])|(?<=pi)) ?"
-    rf"(?:{TEXT}\{{(?P<text>[A-Za-z ./'()-]+)\}}| (?P<bare>[A-Za-z]{{2}}(?:[A-Za-z ./']|(?<=\w)-(?=\w\w))*)"
+    rf"(?:{TEXT}\{{(?P<text>[{_LETTERS}Ά-ώ ./'()-]+)\}}"
+    rf"| (?P<bare>[{_LETTERS}]{{2}}(?:[{_LETTERS} ./']|(?<=\w)-(?=\w\w))*)"
     rf"|(?<= )\((?P<bracketed>{_UNIT_WORDS})\)|(?:[ckm]m|kg|mph))"
     r"(?:\^\{[23]\})?$"
 )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from .form import form_of
-from .notation import FUNCTIONS, normalise
+from .notation import FUNCTIONS, as_number, normalise
 from .structure import is_condition
 
 Same = Callable[[str, str], bool]
@@ -22,6 +22,20 @@ def is_worked_out(gold: str, answer: str) -> bool:
     expected, given = form_of(gold), form_of(answer)
     is_bare_number = expected.is_number and not expected.undone
     return given.undone <= expected.undone and (given.is_number or not is_bare_number)
+
+
+def as_value(answer: str, question: str) -> str:
+    """A fraction of two whole numbers in its lowest terms, unless it is whole or the question states it."""
+    number, terms = as_number(answer), re.findall(r"\d+", answer)
+    if (
+        number is None
+        or number.denominator == 1
+        or not re.search(r"/|\\frac", answer)
+        or str(number.denominator) == terms[1]
+    ):
+        return answer
+    stated = rf"(?<![\d.]){terms[0]} ?(?:/|\}} ?\{{|÷|\\div|\\over|over|divided by) ?{terms[1]}(?!\.?\d)"
+    return answer if re.search(stated, question) else str(number)
 
 
 def is_in_the_form_asked(gold: str, answer: str, question: str, same: Same) -> bool:

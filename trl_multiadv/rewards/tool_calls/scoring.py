@@ -22,15 +22,15 @@ def tool_call_format(reference_column: Text = "reference") -> Reward:
 
 
 @checked
-def tool_call_accuracy(reference_column: Text = "reference", *, penalize_extra_calls: Flag = False) -> Reward:
+def tool_call_accuracy(reference_column: Text = "reference", *, penalize_extra_calls: Flag = True) -> Reward:
     """From -3 to 3, by how well the calls' names, parameter names and values match the reference's.
 
-    A missing or unparsable call gets -3. Where the reference has no call, every completion gets 0.
+    A missing or unparsable call gets -3. Where none is due, a call gets -3 and anything else 0.
 
     Args:
         reference_column: Text with `<tool_call>` blocks, calls, assistant messages, or BFCL's allowed values.
         penalize_extra_calls: Divide the score by the number of calls made for each one due, so that trying many values
-            loses. A call where none is due then gets -3. ToolRL's formula pays the best guess almost in full.
+            loses. False gives ToolRL's own formula, which pays the best guess almost in full, and 0 if no call is due.
     """
     score = partial(_accuracy, penalize_extra_calls)
     return column_reward("tool_call_accuracy", reference_column, expected_calls, score)

@@ -91,7 +91,8 @@ class Generation:
         rows = self.judges.with_columns(rows, asked, completions)
         if self.judges.role == "unscored start":
             shape = len(ids) * trl.accelerator.num_processes, len(self._specs)
-            scores = BatchScores(torch.zeros(shape, device=trl.device), torch.zeros(shape, dtype=torch.bool), [])
+            nowhere = torch.zeros(shape, dtype=torch.bool)
+            scores = BatchScores(torch.zeros(shape, device=trl.device), nowhere, nowhere, [])
         else:
             scores = self.scoring.score(rows, asked, completions, ids)
         self._scores = scores._replace(rewards=scores.rewards.detach().to("cpu", copy=True))

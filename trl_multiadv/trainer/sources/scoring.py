@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ...credentials import masked, remember_secrets
 from ...rewards.scorer import Keywords, Result, RewardError, Scorer, describe
 from ...rewards.spec import RewardSpec
-from ...rewards.values import Scores, Unscored
+from ...rewards.values import GateFailed, Scores, Unscored
 from ..attach.adapter import RewardView, moved
 from ..rollout import Inputs
 
@@ -21,6 +21,7 @@ from ..rollout import Inputs
 class BatchScores(NamedTuple):
     rewards: Tensor  # [completions of all ranks, rewards], NaN for missing
     unscored: Tensor  # Of the same shape: where a reward applies, and its score could not be had.
+    gate_failed: Tensor
     own: list[Scores]  # By reward, this rank's values as they were given, before TRL rounded them.
 
 
@@ -66,11 +67,13 @@ class Scoring:
             raise moved(f"_calculate_rewards did not return the rewards of all processes, shaped {list(shape)}")
         check_finite(rewards, [spec.name for spec in specs], when)
         own = [each.values for each in results]
-        unscored = torch.zeros_like(rewards, dtype=torch.bool)
-        if any(each.judge for spec in specs for each in spec.with_gates()):
-            flags = [[isinstance(value, Unscored) for value in row] for row in zip(*own, strict=True)]
-            unscored = torch.tensor(gather_object(flags))
-        return BatchScores(rewards, unscored.cpu(), own)
+        flags = torch.zeros(*rewards.shape, 2, dtype=torch.bool)
+        if any(spec.judge or spec.gates or spec.is_model for spec in specs):
+            kinds = [
+                [[isinstance(v, Unscored), isinstance(v, GateFailed)] for v in row] for row in zip(*own, strict=True)
+            ]
+            flags = torch.tensor(gather_object(kinds))
+        return BatchScores(rewards, flags[..., 0], flags[..., 1], own)
 
     def attempt(self, spec: RewardSpec, batch: Keywords, where: str) -> Result:
         """One reward alone, on text that no model wrote."""

@@ -18,6 +18,10 @@ from typing import Any
 from .job import TEST_MODULES
 from .verdicts import ERROR
 
+answers: set[int] = set()
+"""Hashes of what the solution has answered in this process's one test."""
+
+_HANDLES = ("mine", "function")
 _LONGEST_MESSAGE = 64 << 20
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
 _BYTES = {kind.__name__: kind for kind in (bytes, bytearray)}
@@ -71,6 +75,8 @@ class Bridge:
         sent = [self._encode(argument) for argument in args]
         self._send("ask", operation, sent, self._encode(kwargs))
         kind, value, changed = self.serve()
+        if self._in_test and operation == "call" and not (isinstance(value, list) and value[0] in _HANDLES):
+            answers.add(hash(json.dumps([kind, value, changed])))
         for index, after in changed:
             _overwrite(args[index], self._decode(after))
         if kind == "result":

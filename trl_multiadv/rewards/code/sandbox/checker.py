@@ -10,7 +10,7 @@ from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 
-from .bridge import Bridge
+from .bridge import Bridge, answers
 from .confine import OUTPUT_BYTES
 from .job import CANDIDATE, REAL_MODULES, TEST_MODULES, Kind, Runner
 from .matching import same_output, same_value
@@ -19,6 +19,7 @@ from .verdicts import ERROR, EXITED_WITH_ERROR, FAILED, PASSED, PASSED_WITH_ERRO
 
 def check_output(descriptor: int, expected: str, real: bool, runner: Runner, status: int) -> int:
     output = os.pread(descriptor, OUTPUT_BYTES, 0).decode(errors="replace")
+    answers.add(hash(tuple(output.split())))
     right = same_output(output, expected, real, runner)
     if status == 0:
         return PASSED if right else FAILED

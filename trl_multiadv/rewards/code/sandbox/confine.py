@@ -45,6 +45,14 @@ _FORBIDDEN = {
     "memfd_create": (319, 279),
     "shmget": (29, 194),
 }
+# Landlock does not guard a file's mode, owner, times or attributes. These calls are made to do nothing, so that
+# `shutil.copy` still works. In order: chmod, chown, utime, setxattr and removexattr, each with its variants.
+_METADATA = (
+    (90, 91, 268, 452, 92, 93, 94, 260, 132, 235, 261, 280, 188, 189, 190, 463, 197, 198, 199, 466, 469),
+    (52, 53, 452, 54, 55, 88, 5, 6, 7, 463, 14, 15, 16, 466, 469),
+)
+# Before Linux 6.2 it does not guard truncation either. Each way to open a file has the place of its flags.
+_TRUNCATE, _OPENAT2, _OPEN = (76, 45), 437, ({2: 1, 257: 2}, {56: 2})
 
 
 def hide_from_children() -> None:
@@ -52,7 +60,11 @@ def hide_from_children() -> None:
     _prctl(_SET_DUMPABLE, 0)
 
 
-def confine(seconds: float, memory: int) -> None:
+def gain_no_privileges() -> None:
+    _prctl(_SET_NO_NEW_PRIVILEGES, 1)
+
+
+def confine(seconds: float, memory: int, beside_landlock: bool) -> None:
     for kind, value in (
         (resource.RLIMIT_AS, memory),
         (resource.RLIMIT_FSIZE, OUTPUT_BYTES),
@@ -66,14 +78,14 @@ def confine(seconds: float, memory: int) -> None:
     # Without its capabilities, root cannot raise the limits again.
     _check(_LIBC.capset(struct.pack("Ii", 0x20080522, 0), bytes(24)))
     _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    _prctl(_SET_NO_NEW_PRIVILEGES, 1)
-    rules = b"".join(struct.pack("HBBI", *instruction) for instruction in _filter())
+    gain_no_privileges()
+    rules = b"".join(struct.pack("HBBI", *instruction) for instruction in _filter(beside_landlock))
     code = ctypes.create_string_buffer(rules)
     program = ctypes.create_string_buffer(struct.pack("HP", len(rules) // 8, ctypes.addressof(code)))
     _prctl(_SET_SECCOMP, 2, ctypes.addressof(program))
 
 
-def _filter() -> list[tuple[int, int, int, int]]:
+def _filter(beside_landlock: bool) -> list[tuple[int, int, int, int]]:
     """A seccomp program. An instruction is (operation, skip if true, skip if false, operand).
 
     RLIMIT_NPROC would be simpler, but it does not bind root, and counts all of a user's processes.
@@ -81,7 +93,7 @@ def _filter() -> list[tuple[int, int, int, int]]:
     if os.uname().machine not in _MACHINES:
         raise OSError(f"only {' and '.join(_MACHINES)} are supported")
     column, architecture = _MACHINES[os.uname().machine]
-    load, if_equal, if_at_least, if_any_bit, answer = 0x20, 0x15, 0x35, 0x45, 0x06
+    load, if_equal, if_at_least, if_any_bit, keep_bits, answer = 0x20, 0x15, 0x35, 0x45, 0x54, 0x06
     call_number, call_architecture, first_argument = (load, 0, 0, 0), (load, 0, 0, 4), (load, 0, 0, 16)
     allow = (answer, 0, 0, 0x7FFF0000)
     refuse, absent = (answer, 0, 0, 0x50000 | errno.EPERM), (answer, 0, 0, 0x50000 | errno.ENOSYS)
@@ -91,6 +103,12 @@ def _filter() -> list[tuple[int, int, int, int]]:
     for numbers in _FORBIDDEN.values():
         if (number := numbers[column]) is not None:
             rules += [(if_equal, 0, 1, number), refuse]
+    if beside_landlock:
+        rules += [rule for number in _METADATA[column] for rule in ((if_equal, 0, 1, number), (answer, 0, 0, 0x50000))]
+        rules += [(if_equal, 0, 1, _TRUNCATE[column]), refuse, (if_equal, 0, 1, _OPENAT2), absent]
+        for number, place in _OPEN[column].items():  # O_TRUNC must come with the right to write, which Landlock checks.
+            rules += [(if_equal, 0, 6, number), (load, 0, 0, 16 + 8 * place), (keep_bits, 0, 0, os.O_TRUNC | 3)]
+            rules += [(if_equal, 2, 0, os.O_TRUNC), (if_equal, 1, 0, os.O_TRUNC | 3), allow, refuse]
     # Threads are allowed. A filter cannot read clone3's flags, so libc is told to fall back on clone.
     rules += [(if_equal, 0, 1, _CLONE3), absent]
     rules += [(if_equal, 0, 4, _CLONE[column]), first_argument, (if_any_bit, 0, 1, _CLONE_THREAD), allow, refuse]

@@ -22,3 +22,4 @@ class Job(NamedTuple):
     tests: list[tuple[Kind, int, int]]  # With the sizes of its standard input and of its secret.
     seconds: float
     memory: int
+    readable: list[str]  # If any, Landlock hides all other files.

@@ -5,6 +5,7 @@ forked from it inherits no answer. A second child, the checker, reads it, and it
 """
 
 import json
+import mmap
 import os
 import signal
 import socket
@@ -14,9 +15,11 @@ from collections.abc import Callable
 from importlib import import_module
 
 from . import checker, solution
-from .confine import confine, hide_from_children
+from .bridge import answers
+from .confine import confine, gain_no_privileges, hide_from_children
 from .job import Job, Kind
-from .verdicts import ERROR, FAILED, PASSED, PASSED_WITH_ERROR, READY, SKIPPED, TIMEOUT
+from .landlock import restrict_files
+from .verdicts import CONSTANT, ERROR, FAILED, PASSED, PASSED_WITH_ERROR, READY, SKIPPED, TIMEOUT
 
 _MOST_TIMEOUTS = 3
 _MOST_THREADS = 64
@@ -31,6 +34,9 @@ def main(job_size: int) -> None:
     cores = sorted(os.sched_getaffinity(0), key=lambda _: os.urandom(2))
     os.sched_setaffinity(0, cores[:_MOST_CORES])
     job = Job(*json.loads(os.pread(0, job_size, 0)))
+    if job.readable:
+        gain_no_privileges()
+        restrict_files(job.readable)
     _check_confinement(job)
     # Imported here, they cost their time once, and none of a test's.
     for module in solution.USUAL_MODULES if job.usual_imports else ():
@@ -38,35 +44,42 @@ def main(job_size: int) -> None:
     if any(kind == "pytest" for kind, _, _ in job.tests):
         import_module(".with_pytest", __package__)
     os.write(1, bytes([READY]))
-    offset, timeouts = job_size, 0
+    offset, timeouts, answered = job_size, 0, []
     for kind, stdin_size, size in job.tests:
-        verdict = _run_test(job, kind, os.pread(0, stdin_size, offset), offset + stdin_size, size)
+        verdict, answer = _run_test(job, kind, os.pread(0, stdin_size, offset), offset + stdin_size, size)
+        answered += [(verdict, answer)] * (verdict in (PASSED, PASSED_WITH_ERROR, FAILED))
         os.write(1, bytes([verdict]))
         offset, timeouts = offset + stdin_size + size, timeouts + (verdict == TIMEOUT)
         if timeouts == _MOST_TIMEOUTS:
             break
+    if len({answer for _, answer in answered}) == 1 and any(verdict == FAILED for verdict, _ in answered):
+        os.write(1, bytes([CONSTANT]))
     os._exit(0)
 
 
 def _check_confinement(job: Job) -> None:
     """A kernel that refuses the restrictions must stop the run, not fail every test."""
     if (child := os.fork()) == 0:
-        confine(job.seconds, job.memory)
+        confine(job.seconds, job.memory, bool(job.readable))
         os._exit(0)
     if os.waitpid(child, 0)[1]:
         os._exit(1)
 
 
-def _run_test(job: Job, kind: Kind, stdin: bytes, offset: int, size: int) -> int:
+def _run_test(job: Job, kind: Kind, stdin: bytes, offset: int, size: int) -> tuple[int, bytes]:
+    """The verdict, and a hash of the answer. That is random unless the program gave just one."""
     source, output = os.memfd_create("stdin"), os.memfd_create("stdout")
     os.pwrite(source, stdin, 0)
 
     def check(**ending: object) -> int:
-        return checker.CHECKS[kind](3, **ending, **json.loads(os.pread(0, size, offset)))
+        verdict = checker.CHECKS[kind](3, **ending, **json.loads(os.pread(0, size, offset)))
+        shared.write(answers.pop().to_bytes(8, signed=True) if len(answers) == 1 else os.urandom(8))
+        return verdict
 
     if kind != "output":
         near, far = (end.detach() for end in socket.socketpair())
         program = _Child(job, lambda: solution.serve_module(job, 3), source, output, far)
+        shared = mmap.mmap(-1, 8)  # Only now, so that the program does not have it.
         judge = _Child(job, check, 0, None, near)
         os.close(near)
         os.close(far)
@@ -74,13 +87,15 @@ def _run_test(job: Job, kind: Kind, stdin: bytes, offset: int, size: int) -> int
         program.end()
     else:
         program = _Child(job, lambda: solution.run_script(job), source, output, None)
-        verdict = None
+        verdict, shared = None, mmap.mmap(-1, 8)
         if (status := program.wait(program)) is not None:
             judge = _Child(job, lambda: check(runner=job.runner, status=status), 0, None, output)
             verdict = judge.wait(judge)
     os.close(source)
     os.close(output)
-    return TIMEOUT if verdict is None else verdict if verdict in (PASSED, PASSED_WITH_ERROR, FAILED, SKIPPED) else ERROR
+    with shared:
+        known = verdict in (PASSED, PASSED_WITH_ERROR, FAILED, SKIPPED)
+        return TIMEOUT if verdict is None else verdict if known else ERROR, shared.read()
 
 
 class _Child:
@@ -99,7 +114,7 @@ class _Child:
                 os.dup2(nowhere if descriptor is None else descriptor, target)
             os.closerange(4, 1024)
             sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
-            confine(job.seconds, job.memory)
+            confine(job.seconds, job.memory, bool(job.readable))
             status = role()
         finally:
             os._exit(status)

@@ -27,6 +27,11 @@ def run_test(module: ModuleType, test: str) -> int:
             return module
 
     class Plugin:
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_collect_directory(self, path: Path, parent: pytest.Collector) -> pytest.Dir:
+            """As a package, it would be imported with the packages above it, which Landlock hides."""
+            return pytest.Dir.from_parent(parent, path=path)
+
         def pytest_pycollect_makemodule(self, module_path: Path, parent: pytest.Collector) -> pytest.Module:
             return InMemory.from_parent(parent, path=module_path)
 
