@@ -14,6 +14,7 @@ from benchmarks.timing.workers import Failed, Workers, use_one_gpu
 from benchmarks.timing.workloads import (
     BATCHING,
     FILES,
+    HYBRID_SHAPES,
     PEERS,
     REAL_SIZES,
     SMALL_SHAPES,
@@ -34,8 +35,8 @@ def parse_arguments() -> argparse.Namespace:
         nargs="+",
         choices=[*WORKLOADS, "shapes"],
         default=[*FILES, "short"],
-        help=f"what to time; shapes stands for {', '.join(SMALL_SHAPES)}. Those, 1.5b and 7b have a model and sizes "
-        "of their own",
+        help=f"what to time; shapes stands for {', '.join(SMALL_SHAPES)}. Those, the hybrids, 1.5b and 7b have "
+        "a model and sizes of their own",
     )
     add("--operators", action="store_true", help="count the operator calls for a decoded token, and time nothing")
     add("--repeats", type=int, default=3, help="timed steps for each trainer, after one to warm up")
@@ -75,7 +76,7 @@ def parse_arguments() -> argparse.Namespace:
 def sized(name: str, arguments: argparse.Namespace) -> Workload:
     """A workload as the flags change it."""
     workload = WORKLOADS[name]
-    if name in (*SMALL_SHAPES, *REAL_SIZES):
+    if name in (*SMALL_SHAPES, *HYBRID_SHAPES, *REAL_SIZES):
         return workload
     if workload.text:
         workload = replace(workload, completions=(arguments.new_tokens if name in FILES else arguments.long_tokens,))

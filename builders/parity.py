@@ -24,16 +24,22 @@ ARCHITECTURES = {
     "gemma3_text": SLIDING,
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
 }
-UNSHARED = {
+LINEAR = {
+    **{f"linear_{name}_head_dim": 8 for name in ("key", "value")},
+    **{f"linear_num_{name}_heads": 2 for name in ("key", "value")},
+    "head_dim": 16,
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+}
+MAMBA = {"mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 8, "num_local_experts": 0}
+HYBRIDS = {
     "lfm2": {**GROUPED, "layer_types": ["conv", "full_attention"]},
-    "gpt_oss": {**GROUPED, "num_local_experts": 4, "head_dim": 8},
-    "qwen3_5_text": {
-        **GROUPED,
-        "head_dim": 16,
-        "layer_types": ["linear_attention", "full_attention"],
-        **{f"linear_{name}_head_dim": 8 for name in ("key", "value")},
-        **{f"linear_num_{name}_heads": 2 for name in ("key", "value")},
-    },
+    "qwen3_5_text": GROUPED | LINEAR,
+    "granitemoehybrid": {**GROUPED, **MAMBA, "shared_intermediate_size": 48, "layer_types": ["mamba", "attention"]},
+}
+OTHERS = {
+    "gpt_oss": {**SLIDING, "num_local_experts": 4, "router_aux_loss_coef": 0.0},
+    "qwen4_text": GROUPED | LINEAR | {"indexer_n_heads": 16, "indexer_head_dim": 16, "indexer_budget": 8},
 }
 
 
@@ -53,10 +59,21 @@ class FastTrainer(MultiAdvTrainer):
 def build_model(kind="llama", **overrides):
     """Weights are large enough for a wrong mask or position to show."""
     tokens = {"vocab_size": len(ALPHABET) + 3, "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": None}
-    options = {**(ARCHITECTURES | UNSHARED).get(kind, GROUPED), **tokens, "initializer_range": 0.15, **overrides}
+    options = {
+        **(ARCHITECTURES | HYBRIDS | OTHERS).get(kind, GROUPED),
+        **tokens,
+        "initializer_range": 0.15,
+        **overrides,
+    }
     attention = options.pop("attn_implementation", None)
     torch.manual_seed(0)
-    return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **options), attn_implementation=attention)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **options), attn_implementation=attention)
+    for name, weight in model.named_parameters():
+        if name.endswith("A_log"):  # A state then lasts for many tokens, so that a wrong one shows too.
+            weight.data.fill_(-3)
+    if kind == "qwen4_text":  # For a padding token of zeros all keys tie, and the padded width decides among them.
+        model.get_input_embeddings().weight.data[0].normal_(0, 0.15)
+    return model
 
 
 def reward(prompts, completions, **_):
@@ -70,7 +87,15 @@ class Gradients(TrainerCallback):
         self.steps = []
 
     def on_pre_optimizer_step(self, args, state, control, model, **_):
-        self.steps.append(torch.cat([p.grad.flatten().float() for p in model.parameters() if p.requires_grad]))
+        self.steps.append(
+            torch.cat(
+                [
+                    p.grad.flatten().float()
+                    for name, p in model.named_parameters()
+                    if p.requires_grad and "indexer" not in name
+                ]
+            )
+        )
 
 
 def watch_gradients(trainer):

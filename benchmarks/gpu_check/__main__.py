@@ -11,14 +11,25 @@ from typing import Any
 
 from benchmarks.timing.report import describe_operators, report, report_ways
 from benchmarks.timing.workers import Workers, use_one_gpu
-from benchmarks.timing.workloads import QWEN, REAL_SIZES, SMALL, SMALL_SHAPES, WORKLOADS, Settings, Workload
+from benchmarks.timing.workloads import (
+    HYBRID,
+    HYBRID_SHAPES,
+    QWEN,
+    REAL_SIZES,
+    SMALL,
+    SMALL_HYBRID,
+    SMALL_SHAPES,
+    WORKLOADS,
+    Settings,
+    Workload,
+)
 
 from .marked_tests import run_marked_tests
 from .real_sizes import PARTS, time_way
 from .record import Results
 
 # At TRL's 30 tokens a second, a step of `long` takes 35 s, and one of the three others together 10 s.
-ORDER = ("gsm8k", "toolrl", "short", *SMALL_SHAPES, "long")
+ORDER = ("gsm8k", "toolrl", "short", *HYBRID_SHAPES, *SMALL_SHAPES, "long")
 NO_GPU = "No GPU was found. This tiny run on the CPU shows that the check works, and nothing about any GPU."
 
 
@@ -47,6 +58,7 @@ def isolate() -> None:
 def shrunk(workload: Workload) -> Workload:
     prompts = workload.prompts[: max(32 // workload.generations, 2)]
     prompts, completions = (tuple(size // 20 + 2 for size in sizes) for sizes in (prompts, workload.completions))
+    workload = replace(workload, model=SMALL_HYBRID) if workload.model == HYBRID else workload
     return replace(workload, prompts=prompts, completions=completions, equal=min(workload.equal, 2))
 
 

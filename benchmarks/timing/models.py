@@ -7,7 +7,7 @@ import transformers
 
 from builders.tokenizer import tiny_tokenizer
 
-from .workloads import QWEN, QWEN_1_5B, QWEN_7B, SMALL
+from .workloads import HYBRID, QWEN, QWEN_1_5B, QWEN_7B, SMALL, SMALL_HYBRID
 
 _SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
 SHAPES = {
@@ -15,6 +15,13 @@ SHAPES = {
     QWEN: (896, 4864, 24, 14, 2, 151_936),
     QWEN_1_5B: (1536, 8960, 28, 12, 2, 151_936),
     QWEN_7B: (3584, 18944, 28, 28, 4, 152_064),
+    # Qwen3.5-0.8B's widths, with a sixth of its layers and of its vocabulary, so that TRL's side fits a small machine.
+    HYBRID: (1024, 3584, 4, 8, 2, 41_376),
+    SMALL_HYBRID: (64, 128, 4, 4, 2, 512),
+}
+_HYBRIDS = {
+    name: {"head_dim": width, "linear_num_key_heads": heads, "linear_num_value_heads": heads}
+    for name, width, heads in ((HYBRID, 256, 16), (SMALL_HYBRID, 16, 1))
 }
 
 
@@ -24,8 +31,10 @@ def training_dtype() -> torch.dtype:
 
 
 def random_model(shape: str, dtype: torch.dtype) -> transformers.PreTrainedModel:
-    """A Qwen2 on the GPU, if there is one. Its weights are the same numbers in bfloat16 and in float32."""
-    config = transformers.Qwen2Config(
+    """On the GPU, if there is one. Its weights are the same numbers in bfloat16 and in float32."""
+    config = transformers.AutoConfig.for_model(
+        "qwen3_5_text" if shape in _HYBRIDS else "qwen2",
+        **_HYBRIDS.get(shape, {}),
         **dict(zip((*_SIZES, "vocab_size"), SHAPES[shape], strict=True)),
         rope_parameters={"rope_type": "default", "rope_theta": 1e6},
         tie_word_embeddings=shape != QWEN_7B,

@@ -11,6 +11,7 @@ from typing import Any
 FILES = {"gsm8k": "gsm8k/train.jsonl", "toolrl": "toolrl/test.parquet"}
 SMALL, QWEN = "small", "qwen2.5-0.5b-shape"  # The models of `models.SHAPES`.
 QWEN_1_5B, QWEN_7B = "qwen2.5-1.5b-shape", "qwen2.5-7b-shape"
+HYBRID, SMALL_HYBRID = "qwen3.5-shape", "small-hybrid"
 PEERS = BATCHING, STATIC, VLLM = "continuous-batching", "static-cache", "vllm"  # TRL's other ways to generate.
 BRIEF = 4  # Tokens in the prompts and completions of a brief warm-up.
 
@@ -69,6 +70,8 @@ WORKLOADS = {
     "toolrl": Workload((811,), (48,), trl_rows=4, text="toolrl", brief_warm_up=False),
     "short": Workload((4,), (192,), text="stories", brief_warm_up=False),
     "long": Workload((200,), REASONING, rows=2, trl_rows=2, release_memory=True),
+    "hybrid-600": Workload((600,), (48,), trl_rows=4, model=HYBRID, release_memory=True),
+    "hybrid-90": Workload((90,), (48,), model=HYBRID),
     "repeated": Workload((200,) * 16, (200,), equal=8, model=SMALL),
     "wide": Workload((200,) * 2, (200,), generations=64, rows=64, model=SMALL),
     "pairs": Workload((6, 8, 10, 12) * 16, (200,), generations=2, rows=16, model=SMALL),
@@ -78,6 +81,7 @@ WORKLOADS = {
     "7b": Workload(tuple(range(140, 268, 8)), _log_normal(128, 200, 512), model=QWEN_7B),
 }
 REAL_SIZES = ["1.5b", "7b"]
+HYBRID_SHAPES = ["hybrid-600", "hybrid-90"]
 SMALL_SHAPES = [name for name, workload in WORKLOADS.items() if workload.model == SMALL]
 
 

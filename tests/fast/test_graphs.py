@@ -157,7 +157,7 @@ def test_the_self_check_covers_the_replayed_step(tmp_path, calls, caplog, monkey
     monkeypatch.setattr(GraphChoice, "_available", lambda self: taped if self._trusted else None)
     calls.clear()
     assert generate(tmp_path, use_cuda_graphs=True) == expected
-    assert calls == [3] * 4 + [12] * 20
+    assert calls == [3, 3, 3, 2] + [12] * 20
     assert "without CUDA graphs: with captured steps, the fast log-probabilities differ" in fallbacks(caplog)[-1]
 
 

@@ -221,12 +221,9 @@ def test_cuda_has_trls_gradient(tmp_path, caplog, kind, bf16, tolerance):
 @pytest.mark.parametrize(
     ("kind", "model_options", "options", "reason"),
     [
-        ("lfm2", {}, {}, "conv layers"),
-        ("qwen3_5_text", {}, {"lora": {}, "gradient_checkpointing": True}, "linear_attention layers"),
         ("bloom", {}, {}, "attention interface"),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, {}, "rotary"),
         ("mixtral", {"num_local_experts": 2}, {"router_aux_loss_coef": 0.1}, "auxiliary loss"),
-        ("gpt_oss", {}, {"router_aux_loss_coef": 0.0}, "s_aux"),
     ],
 )
 @pytest.mark.long
@@ -258,9 +255,9 @@ def test_the_self_check_catches_a_layer_that_mixes_tokens(tmp_path, caplog):
 
 def test_images_take_trls_path(tmp_path, caplog, monkeypatch):
     trainer = build_trainer(FastTrainer, tmp_path)
-    monkeypatch.setattr(GRPOTrainer, "_get_per_token_logps_and_entropies", lambda *args, **kwargs: kwargs)
+    monkeypatch.setattr(GRPOTrainer, "_get_per_token_logps_and_entropies", lambda *args, **kwargs: (kwargs, None, None))
     ids, pixels = torch.ones(2, 4, dtype=torch.long), torch.zeros(2, 3, 4, 4)
-    received = trainer._get_per_token_logps_and_entropies(trainer.model, ids, ids, 2, pixel_values=pixels)
+    received, *_ = trainer._get_per_token_logps_and_entropies(trainer.model, ids, ids, 2, pixel_values=pixels)
     assert received["pixel_values"] is pixels
     assert fallbacks(caplog) == ["Using TRL's own path for the whole step: the batch has images."]
 

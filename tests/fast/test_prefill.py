@@ -2,7 +2,7 @@ import pytest
 import torch
 from trl import GRPOTrainer
 
-from builders.parity import UNSHARED, FastTrainer, build_model, build_trainer
+from builders.parity import FastTrainer, build_model, build_trainer
 
 
 def sample(cls, folder, model, **options):
@@ -14,23 +14,20 @@ def sample(cls, folder, model, **options):
     return trainer._generate_and_score_completions(rows)["completion_ids"].tolist(), calls
 
 
-@pytest.mark.parametrize("kind", UNSHARED)
-def test_a_model_that_cannot_pack_still_reads_each_prompt_once_and_samples_as_trl(tmp_path, kind):
-    lora = {} if kind == "qwen3_5_text" else None
-    (expected, _), (actual, calls) = (
-        sample(cls, tmp_path, build_model(kind), lora=lora) for cls in (GRPOTrainer, FastTrainer)
-    )
+@pytest.mark.parametrize("kind", ["bloom", "qwen4_text"])
+def test_a_model_that_cannot_take_our_decoder_still_reads_each_prompt_once_and_samples_as_trl(tmp_path, kind):
+    (expected, _), (actual, calls) = (sample(cls, tmp_path, build_model(kind)) for cls in (GRPOTrainer, FastTrainer))
     assert actual == expected
     assert calls[:3] == [2, 8, 8]
 
 
 def test_state_outside_the_cache_is_noticed(tmp_path):
-    model, last = build_model("lfm2"), []
+    model, last = build_model("qwen4_text"), []
 
     def remember(module, args, output):
         if output.size(1) > 1:
             last[:] = [output[:, -1:]]
         return output + last[0] * torch.tensor(output.size(1) == 1)
 
-    model.model.layers[0].feed_forward.register_forward_hook(remember)
+    model.model.layers[0].mlp.register_forward_hook(remember)
     assert sample(FastTrainer, tmp_path, model)[1][0] == 8

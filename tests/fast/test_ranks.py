@@ -101,7 +101,7 @@ def one_rank_idle_and_the_other_nearly(folder, kind="llama", **options):
     _, fast = compare(scripted(folder, kind=kind, **options))
     assert logged(fast, "fast_path/frac_rows_skipped") == [0.75] * 2
     assert (max(fast.tokens) <= 2) == (RANK == 1)
-    assert fast._fast.enabled == (kind == "llama")
+    assert fast._fast.enabled
 
 
 def one_rank_cannot_pack(folder):
@@ -172,7 +172,7 @@ CASES = {
     "nearly_idle": one_rank_idle_and_the_other_nearly,
     "nearly_idle_lora": partial(one_rank_idle_and_the_other_nearly, **CHECKPOINTED_LORA),
     "hybrid": partial(one_rank_idle_and_the_other_nearly, kind="lfm2"),
-    "refused_in_mid_pass": partial(one_rank_idle_and_the_other_nearly, kind="gpt_oss", router_aux_loss_coef=0.0),
+    "sinks": partial(one_rank_idle_and_the_other_nearly, kind="gpt_oss", router_aux_loss_coef=0.0),
     "cannot_pack": one_rank_cannot_pack,
     "self_check": one_rank_fails_the_self_check,
     "tools": tools,

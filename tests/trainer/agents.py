@@ -58,7 +58,9 @@ def agent(model, folder, functions=REWARDS, script=SCRIPT, extra=None, **options
 
     def generate(input_ids, **_):
         texts = [script[index] + "<end>" for index in torch.randint(len(script), (len(input_ids),))]
-        return torch.cat([input_ids, torch.tensor(TOKENIZER(texts, padding=True, padding_side="right").input_ids)], 1)
+        return torch.cat(
+            [input_ids, torch.tensor(TOKENIZER(texts, padding=True, padding_side="right").input_ids).to(input_ids)], 1
+        )
 
     trainer.model.generate = generate
     return trainer

@@ -1,22 +1,25 @@
 """An attention function, registered with transformers, that lets a layout decide which tokens see which.
 
-Every other layer of a decoder treats tokens one by one, so it does not matter how they are arranged.
+Recurrent layers are handed to the layout too. Every other layer treats tokens one by one, in any order.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, PreTrainedModel
 
+from .recurrent import TAKES_STATE, Grid, Mixer, can_take_state, is_indexed, is_recurrent
 from .support import Unsupported
 
 NAME = "trl_multiadv_layout"
 CAPPED_QUERIES = 128
+ALIGNMENT = 8  # Of a mask's rows, and of a head's features. A GPU's kernel copies anything else on each call.
 
 # cuDNN is left out: it builds a new plan for each shape, and without padding the shapes rarely repeat.
 _CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -30,9 +33,12 @@ class Kernel:
     dropout: float
     window: int | None
     softcap: float | None
+    sink: bool = False
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool = False) -> Tensor:
         """Inputs are [batch, heads, tokens, features]. The mask is additive."""
+        if self.sink:
+            return self._with_sink(query, key, value, mask, causal)
         repeats = query.size(1) // key.size(1)
         # Given fewer key heads than query heads, a GPU has only its flash kernel, which needs half precision, Ampere
         # and no mask, and then the one that holds every score. The CPU's fused kernel takes them.
@@ -46,6 +52,13 @@ class Kernel:
             return F.scaled_dot_product_attention(*arguments, scale=self.scale, enable_gqa=grouped)
         with sdpa_kernel(_CUDA_KERNELS):
             return F.scaled_dot_product_attention(*arguments, scale=self.scale)
+
+    def _with_sink(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+        """A sink is one more key, whose value is 0. It reads its logit from the last feature of the query."""
+        key, value, query = (F.pad(x, (0, 0, n, 0)) for x, n in ((key, 1), (value, 1), (query, int(causal))))
+        key[:, :, 0, -1] += 1
+        mask = None if mask is None else F.pad(mask, (1, 0))
+        return replace(self, sink=False)(query, key, value, mask, causal)[:, :, int(causal) :]
 
     def _capped(
         self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, cap: float
@@ -73,10 +86,16 @@ class Attending(Protocol):
     def attend(self, query: Tensor, key: Tensor, value: Tensor, kernel: Kernel) -> Tensor:
         """Map [batch, heads, tokens, features] inputs to a [batch, tokens, heads, features] output."""
 
+    def recur(self, mixer: Mixer, hidden: Tensor) -> Tensor:
+        """What a recurrent layer makes of [batch, tokens, features]."""
+
 
 def additive(visible: Tensor, like: Tensor) -> Tensor:
     """Turn a boolean mask into the additive kind once, where the kernel would make and keep a copy in every layer."""
-    return like.new_zeros(visible.shape).masked_fill_(~visible.to(like.device), -torch.inf)
+    *rows, width = visible.shape
+    return like.new_zeros(*rows, width + -width % ALIGNMENT)[..., :width].masked_fill_(
+        ~visible.to(like.device), -torch.inf
+    )
 
 
 def model_inputs(layout: Attending, input_ids: Tensor, position_ids: Tensor) -> dict[str, Any]:
@@ -95,10 +114,37 @@ def install(model: PreTrainedModel) -> None:
     """
     AttentionInterface.register(NAME, _attention)
     for module in model.modules():
-        if hasattr(module, "is_causal") and hasattr(module, "config") and not hasattr(module, NAME):
+        if hasattr(module, NAME):
+            continue
+        if mixers := [name for name, child in module.named_children() if is_recurrent(child) or is_indexed(child)]:
+            module.register_forward_pre_hook(_hand_over)
+            setattr(module, NAME, mixers)
+        elif hasattr(module, "is_causal") and hasattr(module, "config") and not is_indexed(module):
             module.register_forward_pre_hook(_redirect, with_kwargs=True)
             module.register_forward_hook(_restore, always_call=True)
             setattr(module, NAME, True)
+        elif hasattr(module, "rotary_emb") and any(map(is_indexed, module.modules())):
+            module.register_forward_pre_hook(_without_index_mask, with_kwargs=True)
+            setattr(module, NAME, True)
+
+
+def _hand_over(layer: nn.Module, args: tuple) -> None:
+    """Before each call, since transformers replaces these layers' `forward` whenever it swaps kernels."""
+    for child in (getattr(layer, name) for name in getattr(layer, NAME)):
+        if getattr(child.forward, "func", None) is not _mix:
+            child.forward = partial(_mix, Mixer(child, child.forward))
+
+
+def _mix(mixer: Mixer, /, hidden_states: Tensor, *args: Any, **kwargs: Any) -> object:
+    if (layout := kwargs.get(NAME)) is None:
+        return mixer.forward(hidden_states, *args, **kwargs)
+    if is_indexed(mixer.module):
+        return layout.recur(mixer._replace(angles=args[0]), hidden_states), None
+    return layout.recur(mixer, hidden_states)
+
+
+def _without_index_mask(model: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+    return args, kwargs | ({"attention_mask": {"indexed_attention": None}} if NAME in kwargs else {})
 
 
 class _Redirected:
@@ -145,14 +191,19 @@ def _attention(
     if not query.dtype == key.dtype == value.dtype:  # Under autocast, rotary embeddings promote queries and keys.
         query, key = query.to(value.dtype), key.to(value.dtype)
     kernel = Kernel(query.size(-1) ** -0.5 if scaling is None else scaling, dropout, sliding_window, softcap)
-    return layout.attend(query, key, value, kernel), None
+    if (sinks := kwargs.get("s_aux")) is None:
+        return layout.attend(query, key, value, kernel), None
+    logits = (sinks / kernel.scale).to(query).view(-1, 1, 1).expand(*query.shape[:-1], 1)
+    query = torch.cat([F.pad(query, (0, ALIGNMENT - 1)), logits], dim=-1)
+    key, value = (F.pad(each, (0, ALIGNMENT)) for each in (key, value))
+    return layout.attend(query, key, value, replace(kernel, sink=True))[..., :-ALIGNMENT].contiguous(), None
 
 
 class Inspection:
     """A layout that refuses whatever a comparison on a few short rows could miss."""
 
-    def __init__(self) -> None:
-        self.layers = 0
+    def __init__(self, splits_rows: bool) -> None:
+        self.layers, self._splits_rows = 0, splits_rows
 
     def inspect(self, module: Any, config: Any, mask: Tensor | None, window: int | None, extra: dict[str, Any]) -> None:
         if not module.is_causal or not getattr(config, "is_causal", True):
@@ -160,7 +211,7 @@ class Inspection:
         if mask is None or mask.numel():
             raise Unsupported("the model builds its own attention mask")
         for name, value in extra.items():
-            if isinstance(value, Tensor) and value.is_floating_point():
+            if isinstance(value, Tensor) and value.is_floating_point() and name != "s_aux":
                 raise Unsupported(f"the model's attention takes an extra input, {name}")
         kinds = getattr(config, "layer_types", None)
         slides = not kinds or kinds[getattr(module, "layer_idx", self.layers)] == "sliding_attention"
@@ -171,11 +222,19 @@ class Inspection:
     def attend(self, query: Tensor, key: Tensor, value: Tensor, kernel: Kernel) -> Tensor:
         return kernel(query, key, value, None, causal=True).transpose(1, 2).contiguous()
 
+    def recur(self, mixer: Mixer, hidden: Tensor) -> Tensor:
+        self.layers += 1
+        setattr(mixer.module, TAKES_STATE, self._splits_rows and not mixer.angles and can_take_state(mixer, hidden))
+        return mixer.on(Grid(torch.zeros(1, 1, dtype=torch.long)), hidden)[None]
 
-def inspect_attention(model: PreTrainedModel) -> None:
-    """Run one token, and raise `Unsupported` unless every layer's attention is of a kind we know."""
+
+def inspect_attention(model: PreTrainedModel, splits_rows: bool = True) -> None:
+    """Run one token, and raise `Unsupported` unless every layer is of a kind we know.
+
+    Without `splits_rows`, recurrent layers take whole rows, so that each is called once in a pass.
+    """
     install(model)
-    inspection, zero = Inspection(), torch.zeros((1, 1), dtype=torch.long, device=model.device)
+    inspection, zero = Inspection(splits_rows), torch.zeros((1, 1), dtype=torch.long, device=model.device)
     model(**model_inputs(inspection, zero, zero))
     if inspection.layers < model.config.get_text_config().num_hidden_layers:
         raise Unsupported("some of the model's layers do not use transformers' attention interface")

@@ -12,10 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .attention import Kernel, additive
+from .attention import ALIGNMENT, Kernel, additive
 
 BALANCE = 8  # Reading a key costs about as much as scoring this many queries against it.
-ALIGNMENT = 8  # Of a mask's width. A GPU's kernel copies any other mask on each call.
 NEVER = 2**30
 
 Locate = Callable[[Tensor, Tensor], Tensor]

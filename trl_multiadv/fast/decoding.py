@@ -12,6 +12,7 @@ from .cache import Kind, Layout, Store
 from .fusion import fused, observed
 from .graphs import Repeat
 from .packing import Packing, find_groups
+from .recurrent import Mixer, State, rows_of
 from .step import Step
 
 GROWTH = 32  # Steps of room that the cache gains at a time. Its groups are chosen afresh each time.
@@ -41,6 +42,7 @@ class Decoder:
         self._end = self._next_end()
         self._layouts: dict[Kind, Layout] = {}
         self._stores: list[tuple[Kind, Store]] = []
+        self._states: list[State] = []
         self._sources: dict[Kind, Tensor] = {}
         self._prompts = Packing(ids, mask, mask.cumsum(1) - 1, ids.size(1) - 1)
         inputs = model_inputs(self, self._prompts.ids, self._prompts.positions)
@@ -60,6 +62,11 @@ class Decoder:
         store = Store(key.transpose(0, 2), value.transpose(0, 2), self._sources[kind], self._layouts[kind])
         self._stores.append((kind, store))
         return prompts.attend(query, key, value, kernel)
+
+    def recur(self, mixer: Mixer, hidden: Tensor) -> Tensor:
+        output, state = self._prompts.read(mixer, hidden, self._groups)
+        self._states.append(state)
+        return output
 
     @torch.inference_mode()
     def step(self, tokens: Tensor) -> None:
@@ -81,7 +88,7 @@ class Decoder:
     def _make_step(self) -> None:
         self._tokens = torch.zeros_like(self._positions)
         self._live = torch.arange(len(self._tokens), device=self._tokens.device)
-        step = Step(self._model, self._tokens, self._positions, self._layouts, self._stores)
+        step = Step(self._model, self._tokens, self._positions, self._layouts, self._stores, self._states)
         steps = self._end - self._steps
         self._outputs = self._repeat(step) if self._repeat else (step() for _ in range(steps))
 
@@ -91,6 +98,8 @@ class Decoder:
             self._groups, self._lengths = self._groups[rows], self._lengths[rows]
             for layout in self._layouts.values():
                 layout.keep(rows, self._steps)
+            for layer, state in enumerate(self._states):
+                self._states[layer] = rows_of([state], self._live)
 
     def _next_end(self) -> int:
         growth = COSTLY_GROWTH if self._holds_shape else GROWTH

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from .attention import Kernel, additive, model_inputs
+from .recurrent import Grid, Mixer, State, rows_of
 
 FREE_PADDING = 256  # Tokens of padding that cost less than another call of the attention kernel.
 
@@ -77,11 +78,39 @@ def _take(states: Tensor, index: Tensor, grids: list[Tensor]) -> list[Tensor]:
     return [part.view(*grid.shape, states.size(1), -1).transpose(1, 2) for part, grid in pairs]
 
 
+def _first_cells(cells: list[Tensor], tokens: int) -> Tensor:
+    """For each packed token, the first of the cells that compute it."""
+    flat = torch.cat([each.flatten() for each in cells])
+    order, real = torch.arange(len(flat)), flat >= 0
+    return order.new_full((tokens,), len(order)).scatter_reduce_(0, flat[real], order[real], "amin")
+
+
+class _Grids:
+    """Runs of packed tokens as rows for a recurrent layer, in blocks of similar lengths or else in one."""
+
+    def __init__(self, runs: list[Tensor], side: str, device: torch.device, by_length: bool = True) -> None:
+        segments = [Segment(run[:0], run) for run in runs]
+        numbers = {id(each): number for number, each in enumerate(segments)}
+        blocks = _by_length(segments) if by_length else [segments]
+        members = [torch.tensor([numbers[id(each)] for each in block]) for block in blocks]
+        self.members, self.places = [each.to(device) for each in members], torch.cat(members).argsort().to(device)
+        # With one column, a layer would take the kernel for decoding, which has no backward pass.
+        wide = torch.full((2,), -1)
+        self.cells = [pad_sequence([*(e.queries for e in block), wide], True, -1, side)[:-1] for block in blocks]
+        masks = [(each >= 0).to(device) if side == "left" and each.min() < 0 else None for each in self.cells]
+        self.grids = [Grid(each.clamp(min=0).to(device), mask) for each, mask in zip(self.cells, masks, strict=True)]
+
+    def read(self, mixer: Mixer, hidden: Tensor) -> tuple[list[Tensor], list[State]]:
+        """Each block's outputs, and the state that it ends in."""
+        states = [State() for _ in self.grids]
+        return [mixer.on(grid, hidden, state) for grid, state in zip(self.grids, states, strict=True)], states
+
+
 class Packing:
     """Rows, each a left-padded stem followed by a right-padded branch. Rows with equal stems share them.
 
-    The sequence holds the distinct stems and then every branch. Only attention sees the rows again, in blocks of
-    similar lengths.
+    The sequence holds the distinct stems and then every branch. Only attention and recurrent layers see the rows
+    again, in blocks of similar lengths.
 
     Args:
         ids, mask, positions: [rows, columns], with a boolean mask.
@@ -97,6 +126,7 @@ class Packing:
         )
         places = torch.arange(self.ids.size(1)).split(torch.cat([stem_mask.sum(1), branch_mask.sum(1)]).tolist())
         stems, branches = places[: len(first)], places[len(first) :]
+        self._stems, self._groups = stems, groups
         self._rows = [Segment(stems[group], own) for group, own in zip(groups.tolist(), branches, strict=True)]
 
         members: list[list[Segment]] = [[] for _ in stems]
@@ -114,9 +144,7 @@ class Packing:
 
         queries = torch.cat([block.queries.flatten() for block in self._blocks])
         keys = torch.cat([block.keys.flatten() for block in self._blocks])
-        order, real = torch.arange(len(queries)), queries >= 0
-        # For each packed token, the first cell that computes it.
-        sources = order.new_full((self.ids.size(1),), len(order)).scatter_reduce_(0, queries[real], order[real], "amin")
+        sources = _first_cells([queries], self.ids.size(1))
         self._queries, self._keys, self._sources = (
             each.clamp(min=0).to(ids.device) for each in (queries, keys, sources)
         )
@@ -137,5 +165,42 @@ class Packing:
             mask = block.mask(kernel.window, query)
             output = kernel(states[0], states[1], states[2], mask, causal=mask is None)
             cells.append(output.transpose(1, 2).reshape(block.queries.numel(), -1))
-        packed = F.embedding(self._sources.to(query.device), torch.cat(cells) if len(cells) > 1 else cells[0])
-        return packed.view(1, query.size(2), query.size(1), -1)
+        return _packed(cells, self._sources).view(1, query.size(2), query.size(1), -1)
+
+    def recur(self, mixer: Mixer, hidden: Tensor) -> Tensor:
+        if not mixer.takes_state:
+            whole, sources = self._whole
+            return _packed([mixer.on(whole.grids[0], hidden)], sources)
+        stems, branches, sources = self._parted
+        cells, states = stems.read(mixer, hidden)
+        for grid, members in zip(branches.grids, branches.members, strict=True):
+            cells.append(mixer.on(grid, hidden, rows_of(states, stems.places[self._groups[members]])))
+        return _packed(cells, sources)
+
+    def read(self, mixer: Mixer, hidden: Tensor, rows: Tensor) -> tuple[Tensor, State]:
+        """As `recur`, with the state that these `rows` end in."""
+        blocks, sources = self._in_blocks
+        cells, states = blocks.read(mixer, hidden)
+        return _packed(cells, sources), rows_of(states, blocks.places[rows])
+
+    @cached_property
+    def _parted(self) -> tuple[_Grids, _Grids, Tensor]:
+        stems = _Grids(list(self._stems), "left", self.ids.device)
+        branches = _Grids([row.queries for row in self._rows], "right", self.ids.device)
+        return stems, branches, _first_cells(stems.cells + branches.cells, self.ids.size(1)).to(self.ids.device)
+
+    @cached_property
+    def _whole(self) -> tuple[_Grids, Tensor]:
+        return self._as_rows(by_length=False)
+
+    @cached_property
+    def _in_blocks(self) -> tuple[_Grids, Tensor]:
+        return self._as_rows(by_length=True)
+
+    def _as_rows(self, by_length: bool) -> tuple[_Grids, Tensor]:
+        rows = _Grids([torch.cat(row) for row in self._rows], "left", self.ids.device, by_length)
+        return rows, _first_cells(rows.cells, self.ids.size(1)).to(self.ids.device)
+
+
+def _packed(cells: list[Tensor], sources: Tensor) -> Tensor:
+    return F.embedding(sources.to(cells[0].device), torch.cat(cells) if len(cells) > 1 else cells[0])[None]

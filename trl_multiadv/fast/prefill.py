@@ -1,4 +1,4 @@
-"""The one saving in generation that needs no say in attention, and so serves recurrent layers and sinks too."""
+"""The one saving in generation that needs no say in attention, and so serves any model with a plain cache."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -35,6 +35,7 @@ def failure_of(check: Callable[[], None], model: nn.Module) -> str | None:
         torch.clear_autocast_cache()  # Weights that were cast without gradients must not reach the training pass.
         if reset := getattr(model, "reset_iter_state", None):  # FSDP2's way back from a pass that broke off.
             reset()
+        model.train(modes[model])  # transformers swaps its kernels back in this call.
         for module, mode in modes.items():
             module.training = mode
     return None
@@ -74,14 +75,17 @@ def check_decoding(
 ) -> None:
     ids, mask = _rows(ids, mask)
     with lean_linears(model), decoder_for(model, ids, mask, DECODING_STEPS, copying, repeat) as decoder:
-        steps = [decoder.logits]
-        for _ in range(DECODING_STEPS):
+        steps = [decoder.logits[1:]]
+        for step in range(DECODING_STEPS):
             # Row n takes its n-th likeliest token, so rows that share a prompt part ways.
             tokens = decoder.logits.topk(len(ids)).indices.diagonal().to(ids.device)
+            if step == DECODING_STEPS - 1:  # The first row finishes.
+                decoder.keep(torch.arange(len(ids), device=ids.device) > 0)
+                ids, mask, tokens = ids[1:], mask[1:], tokens[1:]
             ids = torch.cat([ids, tokens[:, None]], dim=1)
             mask = torch.cat([mask, torch.ones_like(mask[:, :1])], dim=1)
             decoder.step(tokens)
-            steps.append(decoder.logits.clone())
+            steps.append(decoder.logits[-2:].clone())
     positions = (mask.cumsum(1) - 1).clamp(min=0)
     output = model(ids, attention_mask=mask, position_ids=positions, use_cache=False, logits_to_keep=len(steps))
     _require_close(_distance(torch.stack(steps, dim=1), output.logits[:, -len(steps) :]), model, mixed)

@@ -8,6 +8,9 @@ from peft import PeftConfig
 from torch import Tensor, nn
 from transformers import GenerationConfig, PreTrainedModel
 
+from .recurrent import is_recurrent
+
+_LAYER_TYPES = {"full_attention", "sliding_attention", "indexed_attention", "linear_attention", "conv"}
 _LIBRARIES = ("trl_multiadv", "transformers", "trl", "peft", "deepspeed")
 
 
@@ -50,7 +53,10 @@ def diverted(
         found.append(output["last_hidden_state"])
         output["last_hidden_state"] = hand_on(found[-1])
 
-    with backbone.register_forward_pre_hook(swap_inputs, with_kwargs=True), backbone.register_forward_hook(swap_output):
+    with (
+        backbone.register_forward_pre_hook(swap_inputs, prepend=True, with_kwargs=True),
+        backbone.register_forward_hook(swap_output),
+    ):
         yield found
 
 
@@ -73,11 +79,12 @@ def hook_obstacle(model: nn.Module) -> str | None:
 def model_obstacle(model: Any) -> str | None:
     transformer = transformer_of(model)
     config = transformer.config.get_text_config()
-    if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+    if others := set(getattr(config, "layer_types", None) or ()) - _LAYER_TYPES:
         return f"the model has {' and '.join(sorted(others))} layers"
-    if getattr(transformer, "_is_stateful", False):
-        return "the model has recurrent layers"
-    if not transformer.is_backend_compatible():
+    is_hybrid = any(map(is_recurrent, transformer.modules()))  # Such a model says that it is not compatible.
+    if getattr(transformer, "_is_stateful", False) and not is_hybrid:
+        return "the model has recurrent layers of an unknown kind"
+    if not (is_hybrid or transformer.is_backend_compatible()):
         return f"{type(transformer).__name__} does not use transformers' attention interface"
     rope = getattr(config, "rope_parameters", None) or {}
     for parameters in (rope, *(value for value in rope.values() if isinstance(value, dict))):

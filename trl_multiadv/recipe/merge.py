@@ -18,6 +18,7 @@ from transformers.models.auto import AutoTokenizer
 from trl import ModelConfig, get_quantization_config
 from trl.trainer.utils import create_model_from_path
 
+from ..hub_kernels import kernels_on_request
 from ..runs.checkpoints import writing_to
 from ..runs.completions import completions_file, read_completions
 from ..runs.files import BASE_FILE, RESULTS_FILE, RUN_FILE, read_record
@@ -52,6 +53,7 @@ class Agreement:
 
 
 @torch.no_grad()
+@kernels_on_request()
 def merge_run(run: Path, output: Path, dtype: str = "float32", trust_remote_code: bool = False) -> Agreement:
     if not is_adapter(run):
         whole = "is a whole model, which needs no merging" if (run / "config.json").is_file() else None

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ..credentials import masked
+from ..hub_kernels import kernels_on_request
 from ..replacing import replaced
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def _loading(name: str) -> Iterator[None]:
 
     unsharded = replaced(deepspeed, "_hf_deepspeed_config_weak_ref", None)
     try:
-        with unsharded, patch_environment(FSDP_CPU_RAM_EFFICIENT_LOADING="false"):
+        with unsharded, kernels_on_request(), patch_environment(FSDP_CPU_RAM_EFFICIENT_LOADING="false"):
             yield
     except (OSError, ValueError, RuntimeError) as error:
         raise ValueError(masked(f"Cannot load the reward model {name!r}: {error}")) from error

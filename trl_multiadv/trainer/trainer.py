@@ -15,6 +15,8 @@ from typing_extensions import override
 
 from ..estimators.registry import EstimatorChoice
 from ..fast.logprobs import LogProbs
+from ..fast.support import transformer_of
+from ..hub_kernels import kernels_on_request
 from ..replacing import replaced
 from ..runs.completions import Scored
 from ..targets.bounds import Targets
@@ -85,6 +87,7 @@ class MultiAdvTrainer(GRPOTrainer):
         split = keep_apart(train_dataset, evaluated, own_options(args), environment is not None, batch)
         train_dataset, more = split.train, (split.evaluation, *more[1:])
         with (
+            kernels_on_request(),
             own_weights_aside(args, count),
             # Ours takes its place. The Trainer's saves within a step, and then lets the run count as finished.
             replaced(args, "enable_jit_checkpoint", False) if args else nullcontext(),
@@ -96,6 +99,8 @@ class MultiAdvTrainer(GRPOTrainer):
         trl = self._trl = TRL(self, MultiAdvTrainer)
         restore_qlora_adapters(trl, given)
         restore_seed(trl)
+        if getattr(transformer_of(trl.model).config.get_text_config(), "num_local_experts", None) == 0:
+            trl.aux_loss_enabled = False  # Granite's dense models have a router's settings, and no router.
         weigh_own_rewards(trl, environment, count)
         setup = self._setup = setup_for(read_rewards(trl.reward_funcs, trl.reward_names))
         trl.reward_names = [spec.name for spec in setup.rewards]

@@ -16,6 +16,8 @@ from transformers.models.auto import AutoModelForCausalLM, AutoProcessor, AutoTo
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import create_model_from_path
 
+from ...hub_kernels import kernels_on_request
+
 CONFIG_FILE = "adapter_config.json"
 _UNREPEATABLE = ("pissa_niter", "corda", "astra", "lora_ga")  # These draw random numbers, or read data.
 
@@ -32,6 +34,7 @@ def base_of(adapter: str | Path) -> str | None:
     return json.loads((Path(adapter) / CONFIG_FILE).read_bytes()).get("base_model_name_or_path")
 
 
+@kernels_on_request()
 def load_whole(
     adapter: Path,
     base: str | None,

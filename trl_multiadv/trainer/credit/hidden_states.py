@@ -51,4 +51,4 @@ def _run(trl: ModelView, ids: Tensor, mask: Tensor, inputs: Mapping[str, object]
         trl.plain_logprobs(trl.model, ids, mask, 1)
     if len(found) != 1:
         raise ValueError("The critic cannot read this model's hidden states: it does not call its backbone once.")
-    return found[0]
+    return found[0].to(ids.device)

@@ -17,6 +17,7 @@ from ...fast.head import check_head, with_lean_head
 from ...fast.linears import lean_linears
 from ...fast.logprobs import LogProbs, Plain, is_packable, packed_logprobs
 from ...fast.prefill import shared_prefill
+from ...fast.recurrent import is_indexed
 from ...fast.self_check import check_decoding, check_prefill, check_scoring, failure_of
 from ...fast.support import (
     Unsupported,
@@ -107,7 +108,7 @@ class FastPath:
             self._fall_back(_EVERYTHING, "the batch has images")
             return nullcontext()
         model = trl.unwrap(trl.model_wrapped)
-        if not self.enabled:
+        if not self.enabled or any(map(is_indexed, model.modules())):
             return shared_prefill(transformer_of(model)) if self._prefill_can_be_shared else nullcontext()
         return replaced(model, "generate", partial(self._generate, trl.generate))
 
@@ -132,7 +133,7 @@ class FastPath:
             return self.with_targets(
                 advantages, old, model, ids, mask, width, compute_entropy=compute_entropy, **options
             )
-        plain: Plain = partial(self._trl.plain_logprobs, model)
+        plain: Plain = partial(self._plain, model)
         if not self.can_pack(ids, mask, width, options):
             return plain(ids, mask, width, batch_size=batch_size, compute_entropy=compute_entropy, **options)
         transformer = transformer_of(self._trl.unwrap(model))
@@ -151,6 +152,11 @@ class FastPath:
         logps, entropies = zip(*chunks, strict=True)
         return torch.cat(logps), torch.cat(entropies) if compute_entropy else None, None
 
+    def _plain(self, model: nn.Module, ids: Tensor, *args: Any, **options: Any) -> LogProbs:
+        """Where `device_map` spreads the model, TRL leaves its results on the device of the head."""
+        found = self._trl.plain_logprobs(model, ids, *args, **options)
+        return cast(LogProbs, tuple(each.to(ids.device) if isinstance(each, Tensor) else each for each in found))
+
     def can_pack(self, ids: Tensor, mask: Tensor, width: int, options: Mapping[str, object]) -> bool:
         if not self.enabled:
             return False
@@ -160,7 +166,7 @@ class FastPath:
         if not packable:
             return False
         model = self._trl.unwrap(self._trl.model)  # Unwrapped, a whole model makes no collective call.
-        plain, transformer = partial(self._trl.plain_logprobs, model), transformer_of(model)
+        plain, transformer = partial(self._plain, model), transformer_of(model)
         if _SCORING not in self.verdicts:
             check = partial(check_scoring, plain, transformer, ids, mask, width, self._mixed_precision)
             self.verdicts[_SCORING] = failure_of(check, model)
@@ -238,7 +244,7 @@ class FastPath:
         # FSDP gathers the embeddings when the outermost module is called, which may be PEFT's.
         # ZeRO-3 prefetches for the modules that ran last time, and TRL's fused head cannot take a weight in transit.
         entry = backbone_of(model) if self._trl.zero_stage == 3 else model
-        inspection = partial(inspect_attention, cast(PreTrainedModel, entry))
+        inspection = partial(inspect_attention, cast(PreTrainedModel, entry), self._trl.zero_stage != 3)
         obstacle = noise or adapter_obstacle(model) or model_obstacle(model) or failure_of(inspection, model)
         return self._holds("decoding and log-probabilities", obstacle)
 
@@ -256,7 +262,7 @@ class FastPath:
         if self.sharded or self._mixed_precision or trl.entropy_bonus_enabled:
             return False
         model = trl.unwrap(trl.model)
-        check = partial(check_head, partial(trl.plain_logprobs, model), transformer_of(model), trl.temperature)
+        check = partial(check_head, partial(self._plain, model), transformer_of(model), trl.temperature)
         return failure_of(check, model) is None
 
     @property
