@@ -20,7 +20,8 @@ from trl_multiadv.estimators.registry import ALL_ESTIMATORS, ESTIMATORS
 from trl_multiadv.recipe.keys import RecipeArguments
 
 SIGNATURES = {
-    "MultiAdvTrainer": "(model, reward_funcs=None, args=None, train_dataset=None, *more, estimator=None, **kwargs)",
+    "MultiAdvTrainer": "(model, reward_funcs=None, args=None, train_dataset=None, *more, estimator=None, "
+    "conversation=None, **kwargs)",
     "async_loop": "(estimator='gdpo', estimator_kwargs=None, reward_weights=None, reward_targets=None, *, window=64, "
     "log_rewards=True, log_reward_text=False)",
     "compute_advantages": "(rewards, estimator='gdpo', weights=None, **options)",
@@ -32,6 +33,7 @@ SIGNATURES = {
     "model=None, api_key_env=None, timeout=60.0, retries=2, concurrency=16, max_tokens=2048, cache=None, "
     "name='judge')",
     "citations": "(sources_column='sources')",
+    "conversation": "(score='reward')",
     "code_bug_free": "(tests_column='tests', *, timeout=3.0, memory_mb=1024, isolation='auto')",
     "code_tests": "(tests_column='tests', *, timeout=3.0, memory_mb=1024, isolation='auto')",
     "json_field": "(field, answer_column='answer')",
@@ -93,6 +95,10 @@ KEYS = {
     "rewards": None,
     "tools": None,
     "environment": None,
+    "conversation": None,
+    "max_turns": None,
+    "max_step_seconds": None,
+    "warm_start": None,
     "mixture": None,
     "eval_greedy": True,
     "save_final_model": True,

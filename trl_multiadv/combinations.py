@@ -41,6 +41,10 @@ class Feature(Enum):
     SAVED_ADAPTER = "a saved adapter"
     FULL_TRAINING = "`use_peft: false`"
     SHARDING = "FSDP or DeepSpeed"
+    DEEPSPEED = "DeepSpeed"
+    WARM_START = "`warm_start`"
+    CONVERSATION = "`conversation`"
+    ENVIRONMENT = "`environment`"
     SCORING_ONLY = "`eval`, `check` or `frontier`"
     VALIDATION = "`validation_size`"
     KL_BUDGET = "`kl_at_most`"
@@ -126,6 +130,22 @@ CLASHES: list[tuple[Feature, list[Feature], str]] = [
     ),
     (F.RANKING, [F.GROUP_OF_ONE], "A group of one cannot be ranked. Raise `num_generations`."),
     (F.GATE, [F.MET_BY_ZERO], "Failing the gate scores 0, and so would meet the target. Remove `only_if`."),
+    (
+        F.CONVERSATION,
+        [F.AGENT, F.ROLLOUT_FUNC, F.RECORDED],
+        "Both would make the completions. Let `step` run any tools.",
+    ),
+    (
+        F.CONVERSATION,
+        [F.IMAGES, F.PREFILL, F.CONTINUOUS_BATCHING],
+        "Its turns are plain replies in text, from `generate` or vLLM.",
+    ),
+    (F.WARM_START, [F.DEEPSPEED], "It keeps its own copy of the weights. Use DDP or FSDP2."),
+    (
+        F.WARM_START,
+        [F.ENVIRONMENT, F.RECORDED],
+        "{1} has prompts of its own. Run TRL's SFTTrainer first, and name its model.",
+    ),
     (F.KL_BUDGET, [F.MOVING_REFERENCE], "The KL is measured from the starting model, which {1} would replace."),
     (F.MAXRL, [F.AT_MOST], "The bound gives {reward} a negative weight, and no total may be negative. Use `gdpo`."),
     (F.STREAM, [F.DYNAMIC_SAMPLING, F.SHARES], "{1} draws prompts by index."),

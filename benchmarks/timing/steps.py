@@ -28,7 +28,7 @@ def take_steps(pipe: Connection, side: str, workload: Workload, settings: Settin
             torch.cuda.synchronize()
         return time.process_time() if settings.cpu_time else time.perf_counter()
 
-    class Timed(TRAINERS[side]):
+    class Timed(TRAINERS[side if workload.turns == 1 else "fast"]):
         def _generate_single_turn(self, prompt_ids: Any, *args: Any, **kwargs: Any) -> Any:
             lengths = workload.lengths(BRIEF_WARM_UP and self.state.global_step == 0)
             marks = [now()]
@@ -37,10 +37,13 @@ def take_steps(pipe: Connection, side: str, workload: Workload, settings: Settin
             end = now()
             if not settings.stop_early and (actual := [len(ids) for ids in result[0]]) != lengths:
                 raise RuntimeError(f"The completions have {actual} tokens, where the workload sets {lengths}.")
-            step.update(rows=len(prompt_ids), prefill=marks[-1] - marks[0], decoding=end - marks[-1])
+            if not step["completion_tokens"]:  # The first turn.
+                step.update(rows=len(prompt_ids), prompt_tokens=sum(map(len, prompt_ids)))
+                step["distinct_prompt_tokens"] = sum(map(len, set(map(tuple, prompt_ids))))
+            step["prefill"] += marks[-1] - marks[0]
+            step["decoding"] += end - marks[-1]
+            step["completion_tokens"] += sum(map(len, result[0]))
             step["token"] = (end - marks[0]) / max(map(len, result[0]))
-            step.update(prompt_tokens=sum(map(len, prompt_ids)), completion_tokens=sum(map(len, result[0])))
-            step["distinct_prompt_tokens"] = sum(map(len, set(map(tuple, prompt_ids))))
             return result
 
         def training_step(self, *args: Any, **kwargs: Any) -> Any:
@@ -59,7 +62,7 @@ def take_steps(pipe: Connection, side: str, workload: Workload, settings: Settin
 
         def on_step_begin(self, *_: Any, **__: Any) -> None:
             pipe.recv()
-            step["training"] = 0.0
+            step.update(training=0.0, prefill=0.0, decoding=0.0, completion_tokens=0)
             self.started = now()
 
         def on_step_end(self, *_: Any, **__: Any) -> None:
@@ -73,7 +76,7 @@ def take_steps(pipe: Connection, side: str, workload: Workload, settings: Settin
 
     bandwidth = memory.bytes_a_second(now)
     memory.reset_peak()
-    with build_trainer(Timed, workload, settings) as trainer:
+    with build_trainer(Timed, workload, settings, side == "fast") as trainer:
         trainer.add_callback(TakeTurns())
         step["weights_read"] = bytes_read(trainer.model) / bandwidth
         device = torch.cuda.get_device_name() if cuda else f"CPU, {torch.get_num_threads()} of {os.cpu_count()} threads"

@@ -22,8 +22,16 @@ TRAINERS = {"TRL": trl.GRPOTrainer, "fast": MultiAdvTrainer}
 BRIEF_WARM_UP = not torch.cuda.is_available()
 
 
+class _Listener:
+    def reset(self, **row: object) -> None:
+        pass
+
+    def step(self, reply: str) -> tuple[str, None, bool, bool, dict[str, object]]:
+        return " That was not it, so try another one.", None, False, False, {}
+
+
 @contextmanager
-def build_trainer(cls: type, workload: Workload, settings: Settings) -> Iterator[Any]:
+def build_trainer(cls: type, workload: Workload, settings: Settings, is_fast: bool = True) -> Iterator[Any]:
     def reward(group: list[int], **_: Any) -> list[float]:
         """Ranks within the group. None equals their mean, so no advantage is 0 unless the group is tied."""
         tied = [settings.tied_every and number % settings.tied_every == 0 for number in group]
@@ -35,6 +43,8 @@ def build_trainer(cls: type, workload: Workload, settings: Settings) -> Iterator
         torch.backends.mkldnn.enabled = False
     rows, peer = (workload.rows, None) if ours else (workload.trl_rows or workload.rows, settings.peer)
     own = {"use_cuda_graphs": settings.cuda_graphs, "micro_batch_tokens": settings.micro_batch_tokens}
+    talks = workload.turns > 1
+    own |= {"max_turns": workload.turns, "use_fast_path": is_fast} if talks else {}
     with TemporaryDirectory() as folder:
         model, tokenizer = model_and_tokenizer(workload.model or settings.model, folder if peer == VLLM else None)
         prompts = load_prompts(workload, settings, tokenizer, BRIEF_WARM_UP)
@@ -47,7 +57,7 @@ def build_trainer(cls: type, workload: Workload, settings: Settings) -> Iterator
             num_generations=workload.generations,
             per_device_train_batch_size=rows,
             gradient_accumulation_steps=len(workload.prompts) * workload.generations // rows,
-            max_completion_length=longest,
+            max_completion_length=workload.turns * (longest + 64 * talks),
             generation_kwargs={} if settings.stop_early or peer in (BATCHING, VLLM) else {"min_new_tokens": longest},
             gradient_checkpointing=settings.checkpointing,
             beta=settings.beta,
@@ -64,6 +74,7 @@ def build_trainer(cls: type, workload: Workload, settings: Settings) -> Iterator
             args=config,
             train_dataset=Dataset.from_dict({"prompt": prompts, "group": range(len(prompts))}),
             processing_class=tokenizer,
+            **{"conversation": _Listener} if talks else {},
             peft_config=LoraConfig(r=16, target_modules="all-linear", task_type="CAUSAL_LM"),
         )
         trainer.remove_callback(transformers.PrinterCallback)
@@ -72,4 +83,4 @@ def build_trainer(cls: type, workload: Workload, settings: Settings) -> Iterator
 
 def fallbacks(trainer: Any) -> list[str]:
     """Why our trainer took TRL's path, or went without the CUDA graphs that it was asked for."""
-    return sorted(trainer._fast.reasons) if isinstance(trainer, MultiAdvTrainer) else []
+    return sorted(trainer._fast.reasons) if getattr(trainer.args, "use_fast_path", False) else []

@@ -44,6 +44,7 @@ class Workload:
     equal: int = 0  # So many of a step's prompts are the same text.
     text: str | None = None  # Real prompts of about that length, in place of random words.
     model: str | None = None  # In place of the run's.
+    turns: int = 1  # More make a conversation. TRL's side is then our trainer with `use_fast_path=False`.
     brief_warm_up: bool = True
     release_memory: bool = False  # After each step, where both trainers' peaks might not fit at once.
 
@@ -72,6 +73,7 @@ WORKLOADS = {
     "long": Workload((200,), REASONING, rows=2, trl_rows=2, release_memory=True),
     "hybrid-600": Workload((600,), (48,), trl_rows=4, model=HYBRID, release_memory=True),
     "hybrid-90": Workload((90,), (48,), model=HYBRID),
+    "conversation": Workload((200,), (12,), turns=4, brief_warm_up=False),
     "repeated": Workload((200,) * 16, (200,), equal=8, model=SMALL),
     "wide": Workload((200,) * 2, (200,), generations=64, rows=64, model=SMALL),
     "pairs": Workload((6, 8, 10, 12) * 16, (200,), generations=2, rows=16, model=SMALL),

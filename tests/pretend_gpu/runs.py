@@ -23,6 +23,7 @@ from tests.rewards.test_reward_model import save as save_reward_model
 from tests.tiny import save_tiny_model
 from tests.trainer.agents import agent, length
 from tests.trainer.helpers import low, make_trainer, prompts, trained
+from tests.trainer.sources.test_conversations import play
 from trl_multiadv import MultiAdvTrainer, rewards
 from trl_multiadv.cli import main
 from trl_multiadv.fast import packing
@@ -57,6 +58,19 @@ def scoring_models(folder, model, log):
 
 def tools(folder, model, log):
     agent(model, folder, [length], **GPU).train()
+
+
+def conversation(folder, model, log):
+    play(model, folder, **GPU | {"reward_targets": {"size": {"at_most": 9}}, "ensure_targets_steps": 0})
+
+
+def warm_start_and_a_kl_budget(folder, model, log):
+    tasks = {"sums": {"dataset_name": "task:arithmetic"}, "chat": {"dataset_name": "task:complaints", "rewards": []}}
+    options = {"dataset_name": None, "task_kwargs": None, "mixture": tasks, "kl_at_most": {"chat": 9}, "max_steps": 1}
+    options |= {"eval_greedy": False, "eval_size": 4, "validation_size": 8, "ensure_targets_steps": 0, "use_peft": True}
+    for source in ({"demonstration_column": "answer"}, {"teacher": model}):
+        recipe = write_recipe(folder, model, warm_start=source | {"steps": 1}, **options)
+        assert main(["train", "--config", str(recipe), "--output_dir", str(folder / next(iter(source)))]) in (0, 3)
 
 
 def commands(folder, model, log):
@@ -134,7 +148,7 @@ RUNS = {
     "two_devices": partial(two_devices, **TARGET),
     "two_devices_gae": partial(two_devices, tied=True, estimator="gae"),
     **{each.__name__: each for each in (steering_and_resuming, scoring_models, tools, commands, readme)},
-    **{each.__name__: each for each in (a_missing_move_is_caught, waits)},
+    **{each.__name__: each for each in (conversation, warm_start_and_a_kl_budget, a_missing_move_is_caught, waits)},
 }
 
 if __name__ == "__main__":

@@ -39,7 +39,12 @@ CASES = {
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in rewards.__all__ if name not in ("per_turn", "reward_model", "split_scores", "stored")]
+    "name",
+    [
+        name
+        for name in rewards.__all__
+        if name not in ("conversation", "per_turn", "reward_model", "split_scores", "stored")
+    ],
 )
 def test_named_picklable_and_at_home_with_plain_and_chat_completions(name):
     arguments, text, row = CASES[name]

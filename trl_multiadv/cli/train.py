@@ -51,7 +51,11 @@ def _print_figures(results: Json) -> None:
     rows = [_reward_row(results, name) for name in results["after"]]
     title = "Held-out means: {prompts} prompts × {generations} completions at temperature {temperature:g}"
     counted = [[*row, prompts(row[0])] for row in rows]
-    print_table(title.format(**results["held_out"]), _HEADERS, [*counted, [*_tokens_row(results), None]])
+    headers, table = _HEADERS, [*counted, [*_tokens_row(results), None]]
+    if warm := results.get("warm_start"):
+        headers = [*headers[:2], "warm start", *headers[2:]]
+        table = [[*row[:2], warm.get(row[0], {}).get("mean"), *row[2:]] for row in table]
+    print_table(title.format(**results["held_out"]), headers, table)
 
     shares = [
         f"{printable(name)} {sharpening(before, after, greedy_before):.0%}"

@@ -39,6 +39,8 @@ class Task:
     data: DataArguments
     share: float
     rewards: list[str]
+    is_unrewarded: bool = False
+    """It says `rewards: []`, so not even the rewards that no task names apply."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Mixture:
 
     def tasks_of(self, rewards: Collection[str], gates: Mapping[str, str]) -> dict[str, frozenset[str]]:
         """Each reward's tasks. One that none names applies to all, or to those of its gate."""
-        named = {task: part.rewards for task, part in self.parts.items()}
+        named = {task: part.rewards for task, part in self.parts.items() if not part.is_unrewarded}
         for task, names in named.items():
             for name in names:
                 if name not in rewards:
@@ -142,4 +144,4 @@ def _part(given: object, defaults: Mapping[str, Any]) -> Task:
     data = DataArguments(**{**defaults, **{key: value for key, value in given.items() if key in _DATA_KEYS}})
     if not data.dataset_name:
         raise ValueError("It needs 'dataset_name'.")
-    return Task(data, own.share, own.rewards)
+    return Task(data, own.share, own.rewards, given.get("rewards") == [])

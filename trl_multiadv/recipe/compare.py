@@ -22,6 +22,7 @@ from .run.processes import on_main_process
 from .run.progress import say
 from .run.stored_settings import changes, recordable
 from .train import train
+from .warm_start.stage import prepared
 
 _SET_PER_RUN = ("seed", "output_dir", "resume_from_checkpoint")
 
@@ -56,7 +57,12 @@ def compare_recipe(
     for name, settings in arms.items():
         with variables_of(settings):
             recipe = build_recipe(settings, base, earlier[name])
-            readers = settings.get("rewards"), settings.get("environment"), recipe.args.task_column
+            readers = (
+                settings.get("rewards"),
+                settings.get("environment"),
+                settings.get("conversation"),
+                recipe.args.task_column,
+            )
             # Without a dataset, the prompts are a dump's, as the model's template reads them.
             has_dataset = recipe.data.dataset_name or recipe.mixture
             dump = None if has_dataset else (recipe.args.recorded_rollouts, recipe.model.model_name_or_path)
@@ -68,7 +74,8 @@ def compare_recipe(
             if splits[name][1] is None:
                 raise ValueError("A comparison needs held-out prompts. Set eval_size or eval_dataset_name.")
             recipe.check_model(*splits[name])
-            defaults[name] = fitted(recipe, splits[name]).defaults
+            defaults[name] = (recipe := fitted(recipe, splits[name])).defaults
+            prepared(recipe, splits[name])
             refuse_changed_files(folder.glob(f"*/seed-*/{RUN_FILE}"), files[name])
 
     display = {"disable_tqdm": True} if quiet else {}
@@ -89,7 +96,7 @@ def compare_recipe(
                 if edited := changed_files(files[name], digests(arms[name], base)):
                     raise ValueError(f"{edited[0]} has changed since the comparison began. Restore it, and go on.")
                 recipe = build_recipe({**display, **arms[name], **own}, base, earlier[name])
-                train(fitted(recipe, splits[name]), splits[name], quiet=quiet)
+                train(fitted(recipe, splits[name]), splits[name], quiet=quiet, home=folder)
             if "wandb" in recipe.args.report_to:
                 import_module("wandb").finish()  # Otherwise the next run logs into this one.
             gc.collect()  # A trainer is full of cycles, and holds the model.

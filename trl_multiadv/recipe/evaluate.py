@@ -143,7 +143,7 @@ def _not_trained_on(held_out: Dataset, recipe: Recipe, run: Json) -> Dataset:
         return held_out
     train, _ = replace(recipe, data=data, mixture=mixture, rewards=[], base=Path(run["recipe_folder"])).load_data()
     tables = Table.from_dataset(held_out, "this recipe"), Table.from_dataset(train, "the run")
-    return unseen(*tables, whole_rows=recipe.agent.factory is not None).dataset
+    return unseen(*tables, whole_rows=recipe.agent.reads_rows).dataset
 
 
 def _sources(data: DataArguments, mixture: Mixture | None) -> set[str]:

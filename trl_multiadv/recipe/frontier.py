@@ -79,7 +79,7 @@ def _frontier(settings: Json, base: Path, name: str, side: str, numbers: list[fl
         raise ValueError("A frontier needs held-out prompts. Set eval_size or eval_dataset_name.")
     first.check_model(*splits)
     earlier = {"defaults": (first := fitted(first, splits)).defaults}
-    if lack := keep_apart(splits[0], None, first.setup.options, first.agent.factory is not None).lack:
+    if lack := keep_apart(splits[0], None, first.setup.options, first.agent.reads_rows).lack:
         raise ValueError(f"A frontier chooses its blends on validation prompts. {lack}")
     with exclusive(folder), library_bars(hidden=first.args.disable_tqdm):
         record = on_main_process(lambda: _register(folder, recipe_for(numbers[0]), vary, numbers, settings))
@@ -122,7 +122,9 @@ def _register(folder: Path, recipe: Recipe, vary: str, bounds: list[float], sett
 
 
 def _train_end(recipe: Recipe, splits: Splits, folder: Path, end: str, quiet: bool) -> Json:
-    results = train(recipe, splits, quiet=quiet, keep=lambda trainer: trainer.snapshots_in(folder).save(end))
+    results = train(
+        recipe, splits, quiet=quiet, keep=lambda trainer: trainer.snapshots_in(folder).save(end), home=folder.parent
+    )
     gc.collect()  # A trainer is full of cycles, and holds the model.
     return results
 

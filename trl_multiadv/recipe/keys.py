@@ -31,9 +31,17 @@ class RecipeArguments:
     environment: str | None = field(
         default=None, metadata={"help": "A class, as file.py:Class, with `reset` and methods that the model may call."}
     )
+    conversation: dict | str | None = field(
+        default=None,
+        metadata={"help": "The other side: file.py:Class with `reset` and `step`, {user: URL, ...} or {openenv: URL}."},
+    )
     mixture: dict | None = field(
         default=None,
         metadata={"help": "Tasks by name, each with data keys, a share and the names of its own rewards."},
+    )
+    warm_start: dict | None = field(
+        default=None,
+        metadata={"help": "A first stage: {demonstrations: FILE}, {demonstration_column: NAME} or {teacher: MODEL}."},
     )
     eval_greedy: bool = field(
         default=True, metadata={"help": "Score greedy completions of the held-out prompts as well as sampled ones."}

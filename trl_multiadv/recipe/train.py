@@ -32,11 +32,14 @@ from .run.progress import Progress, library_bars, say
 from .run.resuming import DEFAULTS, check_resume, resumed_run
 from .run.stored_settings import changes, effective, recordable, run_record
 from .run.write_up import carry_over_completions, dispensable, try_report
+from .warm_start.stage import prepared, warm_weights
 
 # Scores from before and after training can be subtracted only if these stayed the same.
 _SCORING_KEYS = {item.name for item in fields(DataArguments)} | {
     "chat_template_kwargs",
+    "conversation",
     "environment",
+    "max_turns",
     "generation_kwargs",
     "max_completion_length",
     "max_tool_calling_iterations",
@@ -65,17 +68,25 @@ def run_recipe(
 
 
 def train(
-    recipe: Recipe, splits: Splits, *, quiet: bool, keep: Callable[[MultiAdvTrainer], None] | None = None
+    recipe: Recipe,
+    splits: Splits,
+    *,
+    quiet: bool,
+    keep: Callable[[MultiAdvTrainer], None] | None = None,
+    home: Path | None = None,
 ) -> dict[str, Any]:
-    """`keep` may save more of the trained model, before the run counts as finished."""
+    """`keep` may save more of the model before the run is finished. Runs in one `home` share warm starts."""
     folder, held_out, began = Path(recipe.args.output_dir), splits[1], time.monotonic()
     recipe.check_dump(splits)
+    _check_tasks_have_a_use(recipe)
+    warm_rows = prepared(recipe, splits)
     with exclusive(folder), library_bars(hidden=recipe.args.disable_tqdm), ExitStack() as stack:
         start = on_main_process(lambda: _prepare(recipe, folder))
         if start.results is not None:
             try_report(folder)
             return start.results
 
+        warm = warm_weights(recipe, warm_rows, home or folder, quiet) if warm_rows and not start.checkpoint else None
         trainer = stack.enter_context(recipe.open_trainer(splits))
         if (recorded := trainer.recorded) and held_out is not None:
             recorded.hold_out(held_out)
@@ -90,7 +101,7 @@ def train(
         if recipe.options.check_rewards and start.checkpoint is None and not recorded:
             for finding in instant_findings(recipe, trainer, splits[0]):
                 trainer.warn(str(finding))
-        trainer.add_callback(scores := _Scores(trainer, recipe, held_out, start, quiet))
+        trainer.add_callback(scores := _Scores(trainer, recipe, held_out, start, quiet, warm))
         trainer.train(resume_from_checkpoint=start.checkpoint)
 
         described = None if held_out is None else describe_held_out(recipe, held_out)
@@ -132,6 +143,14 @@ def train(
         return results
 
 
+def _check_tasks_have_a_use(recipe: Recipe) -> None:
+    for task, share in (recipe.setup.options.task_shares or {}).items():
+        if share and not any(each.applies_to(task) for each in recipe.setup.rewards) and not recipe.args.beta:
+            raise ValueError(
+                f"Task {task!r} has no reward, so it would teach nothing. Set kl_at_most: {{{task}: 0.02}}."
+            )
+
+
 @dataclass
 class _Start:
     record: dict[str, Any]
@@ -163,6 +182,7 @@ def _prepare(recipe: Recipe, folder: Path) -> _Start:
         check_steps_left(Path(checkpoint), recipe.args, finished=finished)
         check_resume(recipe, Path(checkpoint), effective(record))
         say(f"Resuming from {checkpoint}.")
+        record |= {"warm_start": earlier["warm_start"]} if earlier and "warm_start" in earlier else {}
         if earlier and (before := earlier["before"]):
             record["before"] = (
                 {"files": earlier.get("files", {})} | before | {"settings": recordable(before["settings"])}
@@ -192,13 +212,15 @@ class _Scores(TrainerCallback):
     held_out: Dataset | None
     start: _Start
     quiet: bool
+    warm_start: Path | None
     after: dict[str, Any] | None = None
 
     def take(self, when: str) -> dict[str, Any] | None:
         if self.held_out is None:
             return None
         if not self.quiet:
-            say(f"Scoring {len(self.held_out)} held-out prompts {when} training.")
+            moment = "after the warm start" if when == "warm_start" else f"{when} training"
+            say(f"Scoring {len(self.held_out)} held-out prompts {moment}.")
         file = completions_file(Path(self.recipe.args.output_dir), when)
         with self.trainer.judges.scoring_as("start" if when == "before" else "challenger"):
             return score_held_out(self.trainer, self.recipe, self.held_out, save_to=file)
@@ -207,6 +229,9 @@ class _Scores(TrainerCallback):
         record = self.start.record
         if self.start.checkpoint is None and (before := self.take("before")):
             record["before"] = {**before, "settings": _scoring_settings(record)}
+        if self.warm_start:
+            self.trainer.load_weights(self.warm_start)
+            record["warm_start"] = self.take("warm_start")
         record["targets"] = {name: target.model_dump() for name, target in self.trainer.targets.items()}
         record["starts"], record["tolerances"] = self.trainer.validator.starts, self.trainer.validator.tolerances
         on_main_process(lambda: write_record(Path(self.recipe.args.output_dir) / RUN_FILE, record))
@@ -225,7 +250,14 @@ def _figures(record: dict[str, Any], after: dict[str, Any] | None) -> dict[str, 
     comparable = comparable and not changed_files(before.get("files", {}), record["files"])
     earlier, later = ((scores or {}).get("by_task", {}) for scores in (before, after))
     by_task = {task: _before_and_after(earlier.get(task), scores, comparable) for task, scores in later.items()}
-    return {**_before_and_after(before, after, comparable), "by_task": by_task}
+    figures = {**_before_and_after(before, after, comparable), "by_task": by_task}
+    if warm := record.get("warm_start"):
+        for own, scores in (
+            (figures, warm),
+            *((by_task[t], each) for t, each in warm["by_task"].items() if t in by_task),
+        ):
+            own["warm_start"] = scores["sampled"]["rewards"]
+    return figures
 
 
 def _before_and_after(before: dict[str, Any] | None, after: dict[str, Any] | None, comparable: bool) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from .checklist import checklist
 from .citations import citations
 from .code import code_bug_free, code_tests
+from .conversation import conversation
 from .json_field import json_field
 from .json_schema import json_schema
 from .judge import judge
@@ -24,6 +25,7 @@ __all__ = [
     "citations",
     "code_bug_free",
     "code_tests",
+    "conversation",
     "json_field",
     "json_schema",
     "judge",

@@ -33,6 +33,8 @@ class RewardSpec:
 
     judge: Judging | None = None
     is_model: bool = False
+    measures_kl: bool = False
+    """It stands for a budget on the KL of some tasks, and the trainer fills in its values."""
     stored: str | None = None
     """The scores of recorded rollouts that it reads."""
     counts_tokens: bool = False
@@ -40,6 +42,7 @@ class RewardSpec:
     overlong: float = 0.0
     """Its score beyond `max_tokens`."""
     reads_environments: bool = False
+    reads_conversation: bool = False
     scored_by_trl: bool = False
     """TRL fills its column, as it does for a reward model, and `func` is not called."""
     use: str = ""

@@ -36,13 +36,14 @@ class Directions:
         self.tokens = 1.0  # What the loss divides a completion's sum by.
         self._extremes: dict[str, list[list[float]]] = {}  # The lowest and highest group mean of each recent batch.
 
-    def observe(self, rewards: Tensor, main: Tensor) -> None:
+    def observe(self, rewards: Tensor, main: Tensor, least: Mapping[str, float] = {}) -> None:
         """`rewards` is [groups, generations, targets], and `main` has the advantages of the other rewards."""
         for name, table in zip(self._names, rewards.unbind(-1), strict=True):
             if not len(means := table.nanmean(1)[~table.isnan().all(1)]):
                 continue
             variance = leave_one_out(table)[~table.isnan()].square().mean().item()
             variance *= 1 - 1 / max(table.size(1) if table.size(1) > 1 else len(table), 2)
+            variance = max(variance, least.get(name, 0.0))
             earlier = self._variances.get(name) or variance
             self._variances[name] = earlier + RATE * (variance - earlier)
             self._extremes[name] = [*self._extremes.get(name, []), [means.min().item(), means.max().item()]][-RECENT:]

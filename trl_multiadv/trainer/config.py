@@ -1,6 +1,7 @@
 """GRPOConfig, with the choice of estimator and what builds on it."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -87,8 +88,13 @@ class MultiAdvConfig(BaseConfig):
         default=None,
         metadata={"help": "Prompts kept from training to judge models on. With targets, a quarter by default."},
     )
-    kl_at_most: float | None = field(
-        default=None, metadata={"help": "A bound on the mean KL a token from the starting model. Training finds beta."}
+    kl_at_most: dict | float | str | None = (
+        field(  # transformers' parser takes a union only with `str`, as its second type.
+            default=None,
+            metadata={
+                "help": "A bound on the mean KL a token from the starting model, or one for each task that it names."
+            },
+        )
     )
     recorded_rollouts: str | None = field(
         default=None,
@@ -96,6 +102,10 @@ class MultiAdvConfig(BaseConfig):
             "help": "A file or folder of rollouts to train on, in place of generating. `beta` then sets how far the "
             f"model moves, and 0 stands for {RECORDED_BETA}."
         },
+    )
+    max_turns: int | None = field(default=None, metadata={"help": "The model's most turns in a conversation: 8."})
+    max_step_seconds: float | None = field(
+        default=None, metadata={"help": "The longest that a conversation's `reset` or `step` may take: 300."}
     )
     critic_learning_rate: float = field(default=1e-3, metadata={"help": "The learning rate of gae's critic."})
     critic_warmup_steps: int = field(
@@ -112,7 +122,7 @@ class MultiAdvConfig(BaseConfig):
             self.recorded_rollouts = os.fspath(self.recorded_rollouts)
         if self.recorded_rollouts and not self.beta:  # TRL keeps a reference model only where beta is not 0.
             self.beta = RECORDED_BETA
-        if self.kl_at_most is not None and not self.beta:
+        if not isinstance(self.kl_at_most, Mapping | None) and not self.beta:
             self.beta = FIRST_BETA
         with allowing_one(self):
             super().__post_init__()

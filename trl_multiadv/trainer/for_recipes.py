@@ -13,6 +13,7 @@ from .attach.saved_adapter import (
     make_room_for_tokens,
 )
 from .config import MultiAdvConfig
+from .ensure.snapshots import save_trained
 from .ensure.validator import START_PROMPTS
 from .objectives import OBJECTIVES
 from .options.checks import check_setup
@@ -57,6 +58,7 @@ __all__ = [
     "load_processor",
     "load_whole",
     "make_room_for_tokens",
+    "save_trained",
     "template_options",
     "validation_generations",
 ]

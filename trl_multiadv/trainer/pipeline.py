@@ -36,7 +36,7 @@ class Pipeline:
     def __init__(self, trl: TRL, setup: Setup, fast: FastPath) -> None:
         self._trl, self._setup = trl, setup
         self.record = Recorder(trl, setup)
-        self.generation = Generation(trl, setup, self.record.warn)
+        self.generation = Generation(trl, setup, self.record.warn, fast.logprobs)
         self.evaluation = Evaluation(trl, self.generation)
         sampling = DynamicSampling(trl, setup, self.generation, self.record.warn)
         schedules = WeightSchedules(setup.schedules, setup.names)
@@ -71,8 +71,8 @@ class Pipeline:
                 trl, setup, path, self.record.warn
             )
         self.kl_budget: KlBudget | None = None
-        if setup.options.kl_at_most is not None:
-            self.kl_budget = self.stateful["kl_budget"] = KlBudget(setup.options.kl_at_most, trl.beta)
+        if budget := setup.options.kl_budget:
+            self.kl_budget = self.stateful["kl_budget"] = KlBudget(budget, trl.beta)
         self.movement = Movement(trl, setup, self.record.warn)
         self._new_batch: Batch | None = None
 

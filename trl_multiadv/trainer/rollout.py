@@ -31,6 +31,7 @@ class Batch(TypedDict, total=False):
     ref_per_token_logps: Tensor
     advantages: Tensor  # [rows] or [rows, tokens]
     target_advantages: Tensor  # [rows, tokens, targets], if the step is steered.
+    kl_slopes: Tensor  # [rows, tokens]: what each ∇ log π counts in the gradient of its row's KL.
     num_items_in_batch: Tensor
     num_rows_in_batch: Tensor
     pacs_labels: Tensor

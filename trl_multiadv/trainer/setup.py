@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 import torch
-from pydantic import BeforeValidator, Field, SkipValidation
+from pydantic import BeforeValidator, Field, SkipValidation, field_validator
 from torch import Tensor
 
 from ..combinations import Uses
@@ -16,6 +16,10 @@ from ..schedules import Schedule
 from ..targets.bounds import KL, Need, Target
 from ..validation import Count, Natural, Number, Options, Text, errors_about
 from .rollout import Rollout
+
+
+class _Budget(Options):
+    kl_at_most: Annotated[Number, Field(gt=0)]
 
 
 class OwnOptions(Options):
@@ -37,12 +41,31 @@ class OwnOptions(Options):
     ensure_targets: bool
     ensure_targets_steps: Natural | None
     validation_size: Annotated[Count, Field(ge=2)] | None
-    kl_at_most: Annotated[Number, Field(gt=0)] | None
+    kl_at_most: object
     reward_weights: SkipValidation[Sequence[float] | None]  # `as_weights` checks them.
     recorded_rollouts: Text | None
+    max_turns: Count | None
+    max_step_seconds: Annotated[Number, Field(gt=0)] | None
     pacs_beta: Annotated[Number, Field(gt=0)]
     critic_learning_rate: Annotated[Number, Field(gt=0)]
     critic_warmup_steps: Natural
+
+    @field_validator("kl_at_most")
+    @classmethod
+    def _budgets(cls, given: object) -> object:
+        if isinstance(given, Mapping):
+            return {str(task): _Budget.parse({"kl_at_most": each}).kl_at_most for task, each in given.items()} or None
+        return None if given is None else _Budget.parse({"kl_at_most": given}).kl_at_most
+
+    @property
+    def kl_budget(self) -> float | None:
+        """On all prompts together."""
+        return self.kl_at_most if isinstance(self.kl_at_most, float) else None
+
+    @property
+    def kl_budgets(self) -> dict[str, float]:
+        """By task."""
+        return self.kl_at_most if isinstance(self.kl_at_most, dict) else {}
 
     @property
     def ensures(self) -> bool:
@@ -71,7 +94,7 @@ class Setup:
         for column, need in self.needs.items():
             with errors_about(f"The target on {(name := self.names[column])!r}"):
                 targets[name] = need.target(starts.get(name), tolerances.get(name, 0.0))
-        return targets | ({} if self.options.kl_at_most is None else {KL: Target(at_most=self.options.kl_at_most)})
+        return targets | ({KL: Target(at_most=budget)} if (budget := self.options.kl_budget) else {})
 
     def with_parts(self, rollout: Rollout) -> Rollout:
         if not self.parts:
@@ -100,6 +123,12 @@ class Setup:
     def owners(self) -> list[str]:
         """For each column, the reward that it comes from."""
         return self.names[: len(self.names) - len(self.parts)] + [self.names[column] for column, _ in self.parts]
+
+    @property
+    def kl_columns(self) -> dict[int, str]:
+        """Those of the budgets on the KL, each with its task."""
+        parts = enumerate(self.parts, len(self.rewards))
+        return {column: task for column, (owner, task) in parts if self.rewards[owner].measures_kl}
 
     @property
     def has_untrained_tasks(self) -> bool:

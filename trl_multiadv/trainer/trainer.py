@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset
 from trl import GRPOConfig, GRPOTrainer
 from typing_extensions import override
 
+from ..conversations.protocol import Factory
 from ..estimators.registry import EstimatorChoice
 from ..fast.logprobs import LogProbs
 from ..fast.support import transformer_of
@@ -22,7 +23,7 @@ from ..runs.completions import Scored
 from ..targets.bounds import Targets
 from .attach.adapter import TRL, Tokenized, check_overrides
 from .attach.adapter_files import save_beside_adapter
-from .attach.environments import own_weights_aside, weigh_own_rewards
+from .attach.environments import accept_info_from_reset, own_weights_aside, weigh_own_rewards
 from .attach.hub import only_the_model
 from .attach.libraries import Tokenizer
 from .attach.media import readable_result
@@ -62,6 +63,7 @@ class MultiAdvTrainer(GRPOTrainer):
     Args:
         estimator: a name such as "gdpo", a callable `(rewards, weights) -> Tensor`, or "package.module:function".
             It wins over the config's.
+        conversation: a class with Gymnasium's `reset` and `step`, which plays the other side of each completion.
     """
 
     def __init__(
@@ -72,6 +74,7 @@ class MultiAdvTrainer(GRPOTrainer):
         train_dataset: Any = None,
         *more: Any,
         estimator: EstimatorChoice | None = None,
+        conversation: Factory | None = None,
         **kwargs: Any,
     ) -> None:
         check_overrides(MultiAdvTrainer)
@@ -79,36 +82,44 @@ class MultiAdvTrainer(GRPOTrainer):
         listed = reward_funcs if isinstance(reward_funcs, list | tuple) else [reward_funcs]
         functions = [] if reward_funcs is None else list(listed)
         environment, count = kwargs.get("environment_factory"), len(functions)
-        setup_for = check_before_loading(functions, args, train_dataset, estimator, kwargs)
+        setup_for = check_before_loading(
+            functions, args, train_dataset, estimator, kwargs | {"conversation": conversation}
+        )
         train_dataset = check_recorded(read_rewards(functions), args, train_dataset)
         check_reference(model, args, more, kwargs)
         evaluated = more[0] if more else kwargs.pop("eval_dataset", None)
         batch = (args.generation_batch_size or 1) // (args.num_generations or 1) if args else 1
-        split = keep_apart(train_dataset, evaluated, own_options(args), environment is not None, batch)
+        split = keep_apart(train_dataset, evaluated, own_options(args), bool(environment or conversation), batch)
         train_dataset, more = split.train, (split.evaluation, *more[1:])
         with (
             kernels_on_request(),
             own_weights_aside(args, count),
             # Ours takes its place. The Trainer's saves within a step, and then lets the run count as finished.
             replaced(args, "enable_jit_checkpoint", False) if args else nullcontext(),
+            # TRL keeps a reference only where beta is not 0.
+            replaced(args, "beta", args.beta or 1.0) if args and own_options(args).kl_budgets else nullcontext(),
             with_adapter_loaded(model, args, more, kwargs) as (model, later, keywords),
         ):
             given = trained_weights(model)
             super().__init__(model, functions, made_safe(args), train_dataset, *later, **keywords)
 
         trl = self._trl = TRL(self, MultiAdvTrainer)
+        trl.beta = trl.args.beta
         restore_qlora_adapters(trl, given)
         restore_seed(trl)
+        accept_info_from_reset(trl)
         if getattr(transformer_of(trl.model).config.get_text_config(), "num_local_experts", None) == 0:
             trl.aux_loss_enabled = False  # Granite's dense models have a router's settings, and no router.
         weigh_own_rewards(trl, environment, count)
         setup = self._setup = setup_for(read_rewards(trl.reward_funcs, trl.reward_names))
-        trl.reward_names = [spec.name for spec in setup.rewards]
+        trl.take_rewards(setup.rewards)
         self._fast = FastPath(trl)
         self._pipeline = Pipeline(trl, setup, self._fast)
+        if conversation:
+            self._pipeline.generation.converse_with(conversation)
         if estimator is None and not hasattr(trl.args, "estimator"):
             self._pipeline.record.announce_default()
-        self._held_out = HeldOut(trl, self._pipeline.generation, setup.options.kl_at_most is not None)
+        self._held_out = HeldOut(trl, self._pipeline.generation, bool(setup.options.kl_budget))
         validator = Validator(trl, setup, self._held_out, split.validation)
         self._ensure = self._pipeline.stateful["ensure"] = Ensure(trl, setup, self._pipeline, validator, split.lack)
         self.add_callback(self._pipeline.control)
@@ -148,6 +159,10 @@ class MultiAdvTrainer(GRPOTrainer):
 
     def snapshots_in(self, folder: Path) -> Snapshots:
         return Snapshots(self._trl, folder)
+
+    def load_weights(self, path: Path) -> None:
+        """Every rank must call this."""
+        Snapshots(self._trl, path.parent).load({path.stem: 1.0})
 
     def score_held_out(self, dataset: Dataset, *, num_generations: int, greedy: bool = False, seed: int = 0) -> Scored:
         """Sample as training does, and score. Every rank must call this, and gets the same result."""

@@ -1,4 +1,4 @@
-"""Write tickets.csv: made-up support tickets, each with the words that a summary should keep."""
+"""Write tickets.csv and demonstrations.csv: made-up support tickets, each with its key words."""
 
 import csv
 import random
@@ -21,9 +21,10 @@ TICKETS = [
 ]
 
 rng = random.Random(0)
-with Path(__file__).with_name("tickets.csv").open("w", newline="") as file:
-    table = csv.writer(file, lineterminator="\n")
-    table.writerow(["ticket", "words"])
-    for _ in range(320):
-        words = {slot: rng.choice(choices.split()) for slot, choices in SLOTS.items()}
-        table.writerow([rng.choice(TICKETS).format(**words).replace(" a o", " an o"), " ".join(words.values())])
+for name, column, count in (("tickets.csv", "words", 320), ("demonstrations.csv", "completion", 16)):
+    with Path(__file__).with_name(name).open("w", newline="") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow(["ticket", column])
+        for _ in range(count):
+            words = {slot: rng.choice(choices.split()) for slot, choices in SLOTS.items()}
+            table.writerow([rng.choice(TICKETS).format(**words).replace(" a o", " an o"), " ".join(words.values())])

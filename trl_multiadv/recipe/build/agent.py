@@ -1,4 +1,4 @@
-"""A recipe's `tools` and `environment`, with the checks that TRL makes only once the model has loaded, or never."""
+"""A recipe's `tools`, `environment` and `conversation`, with the checks that can be made before the model loads."""
 
 import inspect
 from collections import Counter
@@ -11,10 +11,12 @@ from transformers.utils.chat_template_utils import DocstringParsingException, Ty
 from trl.chat_template_utils import add_response_schema, supports_tool_calling
 
 from ...combinations import F, refuse_clashes
+from ...conversations import openenv, simulated_user
+from ...conversations.protocol import Factory, check_partner
 from ...names import import_callable
 from ...rewards.inspection import name_of
 from ...trainer.for_recipes import AlreadyScored
-from ...validation import errors_about
+from ...validation import errors_about, refuse_unknown
 
 
 @dataclass(frozen=True)
@@ -23,14 +25,23 @@ class Agent:
     factory: Callable[[], object] | None
     kind: Any
     """The class of the environments that `factory` makes, or None."""
+    conversation: Factory | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.tools or self.factory)
+        return bool(self.tools or self.factory or self.conversation)
+
+    @property
+    def reads_rows(self) -> bool:
+        """Whether any column can add to the prompt."""
+        return bool(self.factory or self.conversation)
 
     def trainer_arguments(self) -> dict[str, Any]:
-        return {"tools": self.tools or None, "environment_factory": self.factory and AlreadyScored(self.factory)}
+        environment = self.factory and AlreadyScored(self.factory)
+        return {"tools": self.tools or None, "environment_factory": environment, "conversation": self.conversation}
 
     def check_columns(self, columns: Collection[str]) -> None:
+        if self.conversation:
+            check_partner(self.conversation, columns)
         if self.kind:
             try:
                 inspect.signature(self.kind.reset).bind(None, **dict.fromkeys(columns))
@@ -41,6 +52,8 @@ class Agent:
                 ) from None
 
     def check_tokenizer(self, tokenizer: Any, model: str) -> None:
+        if self.conversation:
+            return
         remedy = "Take a model that is trained to call tools, such as Qwen3."
         if not supports_tool_calling(tokenizer):
             raise ValueError(f"The chat template of {model} does not write tool calls and their results. {remedy}")
@@ -77,9 +90,22 @@ def build_agent(settings: Mapping[str, Any], base: Path) -> Agent:
         _check_schema(method, f"environment: {method.__qualname__}", " If it is not a tool, begin its name with _.")
     if twice := [name for name, count in Counter(map(name_of, tools + methods)).items() if count > 1]:
         raise ValueError(f"Two tools are named {twice[0]!r}, so the model could call only one. Rename the other.")
-    agent = Agent(tools, factory, kind)
-    refuse_clashes({F.AGENT: bool(agent), F.PLAIN_PROMPTS: settings.get("prompt_format") == "plain"})
-    return agent
+    refuse_clashes({F.AGENT: bool(tools or factory), F.PLAIN_PROMPTS: settings.get("prompt_format") == "plain"})
+    with errors_about("conversation"):
+        return Agent(tools, factory, kind, _conversation(settings.get("conversation"), base))
+
+
+def _conversation(given: str | dict[str, Any] | None, base: Path) -> Factory | None:
+    if not isinstance(given, dict):
+        return import_callable(given, base) if given else None
+    options = dict(given)
+    if url := options.pop("openenv", None):
+        refuse_unknown(options, list(inspect.signature(openenv).parameters)[1:])
+        return openenv(url, **options)
+    if not isinstance(user := options.pop("user", None), str):
+        raise ValueError("Give file.py:Class, {user: URL or file.py:function, prompt: ...} or {openenv: URL}.")
+    refuse_unknown(options, inspect.signature(simulated_user).parameters)
+    return simulated_user(user if "://" in user else import_callable(user, base), **options)
 
 
 def _methods(kind: type | None) -> list[Callable[..., Any]]:

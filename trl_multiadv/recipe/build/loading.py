@@ -18,7 +18,9 @@ from ...names import fresh_imports
 from ...rewards.environment import has_own_reward
 from ...runs.files import Json
 from ...trainer.for_recipes import OBJECTIVES, PREFILL_KEY, MultiAdvConfig, base_of, check_setup, is_adapter, keep_apart
+from ...validation import errors_about
 from ..keys import RecipeArguments, build_section, check_settings
+from ..warm_start.options import WarmStart
 from .agent import build_agent
 from .defaults import ENSURE, choose_defaults
 from .files import beside, find_recipe, read_recipe
@@ -75,7 +77,7 @@ def fitted(recipe: Recipe, splits: Splits) -> Recipe:
                 "scores would then flatter the model. Remove it."
             )
         return recipe
-    options, args, whole_rows = recipe.setup.options, recipe.args, recipe.agent.factory is not None
+    options, args, whole_rows = recipe.setup.options, recipe.args, recipe.agent.reads_rows
     # Without validation prompts, load_best_model_at_end would select on the prompts that the run reports.
     batch = args.per_device_train_batch_size * args.world_size // args.num_generations
     validates = (
@@ -140,7 +142,15 @@ def build_recipe(settings: Mapping[str, Any], base: Path, earlier: Json | None =
     method = args.loss_type if args.loss_type in OBJECTIVES else setup.estimator.name
     options, data = build_section(RecipeArguments, values), build_section(DataArguments, values)
     parts = options, data, model, args, rewards, agent, method, setup
-    return Recipe(written, base, defaults, earlier, *parts, adapter, mixture)
+    with errors_about("warm_start"):
+        warm_start = None if options.warm_start is None else WarmStart.parse(options.warm_start)
+    uses = {
+        F.WARM_START: bool(warm_start),
+        F.DEEPSPEED: bool(args.deepspeed_plugin),
+        F.ENVIRONMENT: bool(agent.factory),
+    }
+    refuse_clashes(uses | {F.RECORDED: bool(args.recorded_rollouts)})
+    return Recipe(written, base, defaults, earlier, *parts, adapter, mixture, warm_start)
 
 
 def _with_prefill(settings: Mapping[str, Any]) -> Mapping[str, Any]:

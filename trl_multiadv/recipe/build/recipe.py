@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from ...trainer.for_recipes import (
 from ..keys import RecipeArguments
 from ..run.progress import say
 from ..run.vllm_shutdown import closing_vllm
+from ..warm_start.options import WarmStart
 from .agent import Agent
 from .defaults import HOLD_OUT
 from .files import beside
@@ -60,12 +62,13 @@ class Recipe:
     adapter: Path | None = None
     """A saved adapter to go on from. `model` then names its base."""
     mixture: Mixture | None = None
+    warm_start: WarmStart | None = None
 
     def load_data(self) -> Splits:
         def columns(task: str | None = None) -> dict[str, str]:
             return {column: each.name for each in self.rewards if each.applies_to(task) for column in each.all_columns}
 
-        whole_rows = self.agent.factory is not None  # An environment adds to the prompt from any column.
+        whole_rows = self.agent.reads_rows
         spare = HOLD_OUT in self.defaults
         with self.args.main_process_first(desc="loading the data"):
             if self.mixture:
@@ -98,29 +101,40 @@ class Recipe:
             self.args.recorded_rollouts = beside(self.base, path)
             check_recorded(self.rewards, self.args, splits[0])
 
-    def check_model(self, train: Dataset | None = None, held_out: Dataset | None = None) -> None:
-        """Fail now, on the model's small files, if its name is wrong or it cannot take the prompts."""
+    @cached_property
+    def small_files(self) -> tuple[Any, Any, ChatTemplate]:
+        """The model's config, its tokenizer and its chat template."""
         name = self.model.model_name_or_path
         own_tokenizer = self.adapter and (self.adapter / "tokenizer_config.json").is_file()
-        tokenizer = self.adapter if own_tokenizer else name
         options = self.args.model_init_kwargs
         source = {key: options[key] for key in ("revision", "trust_remote_code")}
         try:
             config = AutoConfig.from_pretrained(name, **source)
-            loaded = AutoTokenizer.from_pretrained(tokenizer, **source)
+            loaded = AutoTokenizer.from_pretrained(self.adapter if own_tokenizer else name, **source)
         except (OSError, ValueError) as error:
             what = f"{name!r}, the base model of {self.adapter}" if self.adapter else f"model_name_or_path {name!r}"
             raise ValueError(masked(f"Cannot load {what}: {error}")) from error
+        config.update({key: value for key, value in options.items() if key in _CONTEXT_KEYS})
+        has_processor = config.get_text_config() is not config
+        return config, loaded, ChatTemplate(loaded, self.args.chat_template_kwargs, in_parts=has_processor)
+
+    def check_model(self, train: Dataset | None = None, held_out: Dataset | None = None) -> None:
+        """Fail now, on the model's small files, if its name is wrong or it cannot take the prompts."""
+        name, (config, loaded, template) = self.model.model_name_or_path, self.small_files
         # A multimodal model may keep its template with its processor.
         needs_template = self.data.prompt_format == "chat" and config.get_text_config() is config
         if needs_template and not loaded.chat_template:
             raise ValueError(f"{name} has no chat template. Set prompt_format: plain, or take its instruct version.")
         if needs_template and self.agent:
             self.agent.check_tokenizer(loaded, str(name))
-        config.update({key: value for key, value in options.items() if key in _CONTEXT_KEYS})
-        template = ChatTemplate(loaded, self.args.chat_template_kwargs, in_parts=config.get_text_config() is not config)
         data, tools = {"training": train, "held-out": held_out}, self.agent.tools if self.agent else None
         Context(config, self.args).check_data(data, loaded, template, tools)
+
+    def model_arguments(self) -> dict[str, Any]:
+        """What TRL's trainers make the model from."""
+        given = {"peft_config": get_peft_config(self.model), "quantization_config": get_quantization_config(self.model)}
+        name = self.model.model_name_or_path
+        return {"model": load_adapter(self.adapter, self.args, given, base=name) if self.adapter else name, **given}
 
     def open_trainer(self, splits: Splits) -> AbstractContextManager[MultiAdvTrainer]:
         """A trainer whose vLLM engine, if it has one, ends with the block."""
@@ -129,21 +143,17 @@ class Recipe:
     def build_trainer(self, splits: Splits) -> MultiAdvTrainer:
         train, held_out = splits
         self._use_one_gpu()
-        model: Any = self.model.model_name_or_path
         given = {
             "reward_funcs": list(map(as_function, self.rewards)),
             "args": self.args,
             "estimator": self.setup.estimator,
             "train_dataset": train,
             "eval_dataset": held_out if self._evaluates else None,
-            "peft_config": get_peft_config(self.model),
-            "quantization_config": get_quantization_config(self.model),
+            **self.model_arguments(),
             **self.agent.trainer_arguments(),
         }
-        if self.adapter:
-            model = load_adapter(self.adapter, self.args, given, base=model)
         with init_kwargs_were_used():
-            return MultiAdvTrainer(model=model, **given)
+            return MultiAdvTrainer(**given)
 
     def _use_one_gpu(self) -> None:
         """Where one process sees several, the Trainer would take `nn.DataParallel`, which TRL cannot train with."""

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict
 
 from ... import rewards
+from ...conversations.protocol import PLAIN_SCORE
 from ...data.mixture import Mixture
 from ...names import import_callable, suggest
 from ...rewards.base import spec_of
@@ -118,7 +119,10 @@ def _build(
 ) -> RewardSpec:
     use, given, name = entry.use, dict(entry.model_extra or {}), entry.use.rpartition(":")[2]
     target = _target(entry, given)
-    if entry.score:
+    if use == "conversation":
+        refuse_unknown(given, _Entry.model_fields)
+        name = (spec := spec_of(rewards.conversation(entry.score or PLAIN_SCORE))).name
+    elif entry.score:
         spec, name = _grader(use, given, base, graders).score(entry.score), entry.score
     elif ":" in use:
         spec = spec_of(_own_reward(import_callable(use, base), given))

@@ -98,4 +98,4 @@ def failure_finding(recipe: Recipe, reward: RewardSpec, failure: str, in_sample:
 
 
 def _may_be_free(reward: RewardSpec) -> bool:
-    return not (reward.judge or reward.reads_environments or reward.is_model)
+    return not (reward.judge or reward.reads_environments or reward.reads_conversation or reward.is_model)

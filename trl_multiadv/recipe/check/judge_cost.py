@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ...rewards.judges.judging import Judging
 from ...rewards.spec import RewardSpec
+from ...rewards.text import Turns, messages_of
 from ...targets.plan import CORRECTIONS, FEWEST_STEPS
 from ...trainer.for_recipes import START_PROMPTS, default_size, validation_generations
 from ..build.recipe import Recipe, Splits
@@ -40,6 +41,13 @@ def estimate_cost(
         "raised_by": more,
         "calls_of_check": judge.asker.usage["calls"],
     }
+
+
+def describe_user_calls(recipe: Recipe, settings: Mapping[str, Any], splits: Splits, sample: Sample) -> str:
+    played = [messages_of(each) for group in sample.scored.completions for each in cast(list[Turns], group)]
+    calls = float(np.mean([sum(turn["role"] == "user" for turn in each) for each in played]))
+    total = calls * sum(_completions(recipe, settings, splits))
+    return f"The simulated user was called {calls:.1f} times a conversation, so a run makes about {total:.0f} calls."
 
 
 def _ensures(recipe: Recipe, settings: Mapping[str, Any]) -> bool:

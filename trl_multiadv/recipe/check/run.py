@@ -10,6 +10,7 @@ import numpy as np
 from datasets import Dataset
 
 from ...combinations import F, refuse_clashes
+from ...conversations.user import Users
 from ...credentials import masked
 from ...data.delimited import name_key
 from ...names import suggest
@@ -20,9 +21,12 @@ from ..build.loading import build_recipe, read_settings, variables_of
 from ..build.recipe import Recipe
 from ..evaluate import NO_TRAINING
 from ..run.progress import library_bars, say
+from ..warm_start.rows import rows_of
+from ..warm_start.stage import prepared
+from .demonstrations import judge_demonstrations
 from .findings import Finding
 from .instant import failure_finding, instant_findings, probe_findings
-from .judge_cost import estimate_cost
+from .judge_cost import describe_user_calls, estimate_cost
 from .judge_probes import trial_findings, try_judge
 from .probes import KINDS, Probed, choose_rows, columns_read, direction, probe_task, rewards_of, task_of
 from .references import filled
@@ -30,7 +34,7 @@ from .sample import Sample
 from .scoring import Bench, Row
 from .signal_problems import judge_cut_offs, judge_sample, judge_settings, judge_variation
 
-COMPLETIONS = 128
+COMPLETIONS, CONVERSATIONS = 128, 32
 
 
 def check_recipe(
@@ -46,6 +50,7 @@ def check_recipe(
         given = None if reference_column is None else _find_column(splits[0], reference_column)
         recipe.check_dump(splits)
         recipe.check_model(*splits)
+        prepared(recipe, splits)
 
         with library_bars(hidden=recipe.args.disable_tqdm):
             trainer = stack.enter_context(recipe.open_trainer(splits))
@@ -53,8 +58,11 @@ def check_recipe(
         judges = {each.name: each.judge for each in recipe.rewards if each.judge}
         batches = stack.enter_context((trainer.recorded or trainer).scoring.tolerant())
 
-        generations = max(recipe.args.num_generations, 2)
-        to_probe, to_sample = choose_rows(recipe, splits[0], COMPLETIONS // generations)
+        generations, count = (
+            max(recipe.args.num_generations, 2),
+            CONVERSATIONS if recipe.agent.conversation else COMPLETIONS,
+        )
+        to_probe, to_sample = choose_rows(recipe, splits[0], max(count // generations, 1))
         if recorded := trainer.recorded:
             recorded.hold_out(*filter(None, splits[1:]))
             say(f"Reading from {recorded.describe()}.")
@@ -92,6 +100,8 @@ def check_recipe(
             for reward in recipe.rewards
             for finding in _judge(recipe, bench, reward, sample, own[reward.name], given, failures.get(reward.name))
         ]
+        if recipe.warm_start and not recipe.warm_start.teacher:
+            findings += judge_demonstrations(recipe, bench, rows_of(recipe, recipe.warm_start, splits), sample)
         judged = {}
         for reward in (each for each in recipe.rewards if each.name in judges and each.name not in failures):
             name, judge = reward.name, judges[reward.name]
@@ -101,6 +111,8 @@ def check_recipe(
             cost = estimate_cost(recipe, settings, splits, sample, reward, judge, used[name])
             judged[name] = {"judge": {"mode": judge.mode, **trial.figures(), "cost": cost}}
     findings += (Finding(None, note, is_problem=False) for note in (recorded.notes if recorded else ()))
+    if isinstance(recipe.agent.conversation, Users):
+        findings.append(Finding(None, describe_user_calls(recipe, settings, splits, sample), is_problem=False))
     findings += judge_cut_offs(recipe, bench, sample, probes)
     findings += judge_sample(recipe, sample, explained=any(each.is_problem for each in findings))
 

@@ -72,7 +72,9 @@ def judge_variation(
         yield Finding(name, _describe_constant(bench, probes[0], min(seen), longest))
         return
     poor = direction(recipe, name) * (mean - (min(seen) + max(seen)) / 2) < 0 or seen == {0}
-    advice = " If it stays so, give partial credit, show the form in the prompt, or raise num_generations." * bool(poor)
+    advice = " If it stays so, give partial credit, show the form in the prompt, or begin with a `warm_start`." * bool(
+        poor
+    )
     yield Finding(
         name,
         f"It varies in no group (its mean is {mean:.3g}), so it teaches nothing at the start.{advice}",
@@ -107,12 +109,13 @@ def judge_cut_offs(recipe: Recipe, bench: Bench, sample: Sample, probes: Sequenc
 def judge_sample(recipe: Recipe, sample: Sample, explained: bool) -> Iterator[Finding]:
     """`explained` says that some reward's own problem is already known."""
     weighted = [name for name, weight in zip(recipe.setup.owners, sample.weights, strict=True) if weight]
-    if not explained and not any(sample.varies(name).any() for name in weighted):
+    if not any(sample.varies(name).any() for name in weighted):
         yield Finding(
             None,
             f"No reward with a weight varies in any of {len(sample.rows)} groups, so training has nothing to learn "
             "from. Take easier prompts if the scores are low and harder ones if they are high, give partial credit, "
-            "or raise num_generations or temperature.",
+            "raise num_generations or temperature, or teach the task first with a `warm_start`.",
+            is_problem=not (explained or recipe.warm_start),
         )
     for name, warning in sample.imbalances().items():
         if name not in sample.targets:

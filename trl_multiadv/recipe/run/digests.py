@@ -39,10 +39,16 @@ def _files(settings: Mapping[str, Any], base: Path) -> Iterator[tuple[str, list[
         if isinstance(name, str) and (path := Path(beside(base, name))).exists():
             inside = (each for each in path.rglob("*") if file_kind(each) or each.match("data-*.arrow"))
             yield name, sorted(filter(Path.is_file, inside)) if path.is_dir() else [path]
+    if (name := (settings.get("warm_start") or {}).get("demonstrations")) and (
+        path := Path(beside(base, name))
+    ).is_file():
+        yield name, [path]
     if (name := settings.get("recorded_rollouts")) and (path := Path(beside(base, name))).exists():
         yield name, find_files(path, with_text=True)
 
     entries = [entry.values() if isinstance(entry, Mapping) else [entry] for entry in settings.get("rewards") or []]
+    partner = settings.get("conversation")
+    entries += [[partner.get("user") if isinstance(partner, Mapping) else partner]]
     entries += [settings.get("tools") or [], [settings.get("environment"), settings.get("estimator")]]
     for name in (value for entry in entries for value in entry if isinstance(value, str)):
         code = re.fullmatch(r"(.+):\w+", name)

@@ -33,7 +33,7 @@ _FINAL = (
     "merges.txt",
     "ref",
 )
-_SO_FAR = (RUN_FILE, reward_log.FILE_NAME, WARNINGS_FILE, "held_out_before.jsonl")
+_SO_FAR = (RUN_FILE, reward_log.FILE_NAME, WARNINGS_FILE, "held_out_before.jsonl", "held_out_warm_start.jsonl")
 _RUNNING = (*_SO_FAR, "reward_log.*", "README.md", "checkpoint-*", "completions", "runs", "_snapshots")
 
 

@@ -51,7 +51,7 @@ class Progress(TrainerCallback):
             figures = [self._figure(name, logs) for name in self.names if f"rewards/{name}/mean" in logs]
             if "completions/mean_length" in logs and "tokens" not in self.names:
                 figures.append(f"tokens {logs['completions/mean_length']:.2f}")
-            if figures and args.kl_at_most and logs.get("kl") is not None:
+            if figures and isinstance(args.kl_at_most, int | float) and logs.get("kl") is not None:
                 figures.append(f"kl {logs['kl']:.3f} (at most {args.kl_at_most:g})")
             if figures and args.recorded_rollouts and "loss" in logs:  # The rewards are the dump's, and will not rise.
                 figures.append(f"loss {logs['loss']:.3f}")

@@ -1,17 +1,14 @@
 """Put a batch of questions to a judge: each once, several at a time, and again where the reply is unclear."""
 
 import asyncio
-import os
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ...concurrency import in_thread, wait_for
 from ...credentials import masked, remember_secrets
 from ..columns import WarnOnce
 from ..inspection import is_async
@@ -83,13 +80,10 @@ class Asker:
         verdicts = {question: self._cache.get(question) if self._cache else None for question in questions}
         new = [question for question, verdict in verdicts.items() if verdict is None]
         self.usage.update(questions=len(questions), cached=len(questions) - len(new))
-        pending = asyncio.run_coroutine_threadsafe(self._ask_all(new), _event_loop(os.getpid()))
         try:
-            answers = pending.result()
+            answers = wait_for(self._ask_all(new))
         except Refused as error:
             raise ValueError(f"{self._title} cannot be used: {self._describe(error)}") from None
-        finally:
-            pending.cancel()  # After Ctrl-C, stop paying for requests.
         self._report([answers[question] for question in new])
         return verdicts | {question: answer for question, answer in answers.items() if isinstance(answer, Verdict)}
 
@@ -160,33 +154,10 @@ class Asker:
             self._count_tokens(question, answer.said, answer.tokens)
             return answer.text()
         arguments = self._arguments(question, again)
-        reply = await (judge(*arguments) if is_async(judge) else _in_thread(judge, *arguments))
+        reply = await (judge(*arguments) if is_async(judge) else in_thread(judge, *arguments))
         self._count_tokens(question, str(reply), {})
         return reply
 
     def _count_tokens(self, question: Question, reply: str, reported: Mapping[str, int]) -> None:
         sizes = {"prompt_tokens": len(question.form.instruction + question.text), "completion_tokens": len(reply)}
         self.usage.update({key: reported.get(key, -(-size // _CHARACTERS_A_TOKEN)) for key, size in sizes.items()})
-
-
-@cache
-def _event_loop(pid: int) -> asyncio.AbstractEventLoop:
-    """One loop for the life of a process, because an async client stays bound to the loop that first used it."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="judge", daemon=True).start()
-    return loop
-
-
-def _in_thread(func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
-    """Unlike an executor's thread, a daemon thread that never returns does not keep the program from ending."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(func(*args))
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(future)

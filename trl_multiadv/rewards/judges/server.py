@@ -9,11 +9,11 @@ from base64 import b64encode
 from collections.abc import Mapping, Set
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ...credentials import masked, remember
-from .questions import Question, ReplyFormat
+from .questions import Messages, Question, ReplyFormat
 from .replies import Unclear
 
 if TYPE_CHECKING:
@@ -47,6 +47,12 @@ class Refused(Exception):
     """No question will be answered until someone changes the key, the account, the model or the URL."""
 
 
+class Asking(Protocol):
+    """A judge's `Question`, or any other chat."""
+
+    def messages(self, again: bool, system: bool) -> Messages: ...
+
+
 class Answer(NamedTuple):
     said: str
     tokens: dict[str, int]
@@ -61,12 +67,19 @@ class Answer(NamedTuple):
 
 class JudgeServer:
     def __init__(
-        self, url: str, model: str | None, api_key_env: str | None, timeout: float, retries: int, max_tokens: int | None
+        self,
+        url: str,
+        model: str | None,
+        api_key_env: str | None,
+        timeout: float,
+        retries: int,
+        max_tokens: int | None,
+        role: str = "judge",
     ) -> None:
         if not _is_url(url):  # It is not quoted, since it may hold a key.
-            raise ValueError("judge must be a function or a URL such as 'http://localhost:8000/v1'.")
+            raise ValueError(f"{role} must be a function or a URL such as 'http://localhost:8000/v1'.")
         if model is None:
-            raise ValueError("model is required when judge is a URL.")
+            raise ValueError(f"model is required when {role} is a URL.")
         # Never the key, which a pickled reward would carry.
         self._key_variable = api_key_env or ("OPENAI_API_KEY" if _is_openai(url) else "")
         _authorization(url, self._key_variable)  # A damaged key is refused before the model loads.
@@ -78,7 +91,7 @@ class JudgeServer:
         self._refused: set[str] = set()
         self._has_structured_output = False
 
-    async def __call__(self, question: Question, again: bool) -> Answer:
+    async def __call__(self, question: Asking, again: bool) -> Answer:
         from openai import APIConnectionError, APIStatusError
 
         try:
@@ -97,15 +110,15 @@ class JudgeServer:
         except APIConnectionError as error:
             raise Unanswered(f"{type(error).__name__}: {error} {error.__cause__ or ''}".strip()) from None
 
-    async def _post(self, question: Question, again: bool, without: Set[str]) -> str:
+    async def _post(self, question: Asking, again: bool, without: Set[str]) -> str:
         from openai import APIStatusError
 
-        schema = {"name": "verdict", "strict": True, "schema": question.form.schema}
+        schema = isinstance(question, Question) and {"name": "verdict", "strict": True, "schema": question.form.schema}
         wanted = {
             "temperature": 0,
             "max_tokens": (limit := None if "limit" in without else self._max_tokens),
             "max_completion_tokens": limit if "max_tokens" in without else None,
-            "response_format": {"type": "json_schema", "json_schema": schema},
+            "response_format": {"type": "json_schema", "json_schema": schema} if schema else None,
         }
         fields = {key: value for key, value in wanted.items() if value is not None and key not in without}
         try:

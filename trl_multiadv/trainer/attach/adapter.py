@@ -3,6 +3,7 @@
 If a release moves any of it, training stops rather than go on wrongly.
 """
 
+import logging
 from asyncio import AbstractEventLoop, run_coroutine_threadsafe
 from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ from trl.trainer import utils
 
 from ...fast.logprobs import Plain
 from ...replacing import replaced
+from ...rewards.spec import RewardSpec
 from ..rollout import Batch, Inputs
 from .libraries import Config, Tokenizer
 from .safe_config import BaseConfig
@@ -41,6 +43,20 @@ def check_overrides(subclass: type) -> None:
     for name, member in vars(subclass).items():
         if getattr(member, "__override__", False) and not hasattr(trl.GRPOTrainer, name):
             raise moved(f"GRPOTrainer has no method {name}")
+
+
+@contextmanager
+def without_message(words: str) -> Iterator[None]:
+    """Within this, TRL's trainer logs nothing that has these words."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return words not in str(record.msg)
+
+    (logger := logging.getLogger(trl.GRPOTrainer.__module__)).addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)
 
 
 def dataset_of(prompts: Sequence[object]) -> Dataset:
@@ -144,6 +160,9 @@ class TextView(RunView):
     reads_images = _Field[bool]("_is_vlm")
     tools = _Field[Sequence[object]]()
     environment_factories = _Field[Mapping[str | None, Callable[[], object]] | None]()
+    environment_pool = _Field[Mapping[str | None, list[object]]](
+        "_environment_pool", when=lambda self: self.environment_factories
+    )
     tokenize = _Field[Callable[[list[object]], Tokenized]]("_tokenize_prompts", inherited=True)
 
     @property
@@ -244,6 +263,14 @@ class RewardView(RunView):
     logs_completions = _Field[bool]("log_completions")
     completions_to_print = _Field[int | None]("num_completions_to_print")
 
+    def take_rewards(self, specs: Sequence[RewardSpec]) -> None:
+        """Their names, and a place for each that TRL was not given."""
+        self.reward_names = [spec.name for spec in specs]
+        for spec in specs[len(self.reward_funcs) :]:
+            self.reward_funcs.append(spec.func)
+            self.reward_processing_classes.append(None)
+            self.reward_weights = torch.cat([self.reward_weights, self.reward_weights.new_ones(1)])
+
     def take_reward_figures(self) -> dict[str, float]:
         """What rewards gave to `log_metric` outside `generate_and_score`. Their columns are dropped."""
         figures = {name: fmean(values) for name, values in self._pending_metrics.items()}
@@ -268,6 +295,21 @@ class SamplingView(TextView, ModelView, RewardView):
     _generation_config = _Field[GenerationConfig]("generation_config", when=lambda self: not self.use_vllm)
     _generation_kwargs = _Field[dict[str, object]]("generation_kwargs", when=lambda self: not self.use_vllm)
     _generate_and_score = _Field[Callable[[Inputs], Batch]]("_generate_and_score_completions", inherited=True)
+
+    _generate_turn = _Field[Callable[..., tuple[list[list[int]], list[list[float]] | None, object]]](
+        "_generate_single_turn"
+    )
+    rollout_func = _Field[Callable[..., object] | None]()
+
+    def generate_turn(
+        self, histories: list[list[int]], tokens: int
+    ) -> tuple[list[list[int]], list[list[float]] | None]:
+        """At most so many `tokens` after each, and with vLLM their log-probabilities."""
+        owner, name = (
+            (self._vllm, "max_completion_length") if self.use_vllm else (self._generation_config, "max_new_tokens")
+        )
+        with replaced(owner, name, tokens):
+            return self._generate_turn(histories, None, {}, 1)[:2]
 
     def generate_and_score(self, inputs: Inputs) -> tuple[Batch, CompletionsTable]:
         """The batch, and the rows that TRL would have added to its table. The record chooses what that shows."""

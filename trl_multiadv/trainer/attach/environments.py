@@ -1,15 +1,16 @@
 """An environment's own reward. TRL adds it after the others, under the name of its class, and fixes its weight at 1."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from trl import GRPOConfig
 
 from ...rewards.environment import has_own_reward
-from .adapter import RewardView
+from .adapter import RewardView, TextView
 
 
 @dataclass(frozen=True)
@@ -63,3 +64,22 @@ def weigh_own_rewards(trl: RewardView, environment: object, functions: int) -> N
     if weights is not None and len(weights) != functions:
         check_weight_count(len(weights), functions, trl.reward_names[functions:])
         trl.reward_weights = torch.tensor(weights, dtype=torch.float32)
+
+
+def accept_info_from_reset(trl: TextView) -> None:
+    """Gymnasium's `reset` returns (text, info), which TRL would add to the prompt whole."""
+
+    def adapted(environment: Any) -> object:
+        def reset(own: Callable[..., object], /, **row: object) -> object:
+            return found[0] if isinstance(found := own(**row), tuple) and len(found) == 2 else found
+
+        with suppress(AttributeError):  # It may be frozen.
+            environment.reset = partial(reset, environment.reset)
+        return environment
+
+    if factories := trl.environment_factories:
+        trl.environment_factories = {
+            name: partial(lambda make: adapted(make()), make) for name, make in factories.items()
+        }
+        for pool in trl.environment_pool.values():
+            pool[:] = map(adapted, pool)

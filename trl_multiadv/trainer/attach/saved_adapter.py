@@ -6,7 +6,7 @@ import json
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence, Sized
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import create_model_from_path
 
 from ...hub_kernels import kernels_on_request
+from .adapter import without_message
 
 CONFIG_FILE = "adapter_config.json"
 _UNREPEATABLE = ("pissa_niter", "corda", "astra", "lora_ga")  # These draw random numbers, or read data.
@@ -146,15 +147,6 @@ def with_adapter_loaded(
         yield load_adapter(Path(model), args, given), (), given
 
 
-@contextmanager
-def init_kwargs_were_used() -> Iterator[None]:
+def init_kwargs_were_used() -> AbstractContextManager[None]:
     """TRL would say that it ignores `model_init_kwargs`, though they loaded the base model."""
-
-    def keep(record: logging.LogRecord) -> bool:
-        return "model_init_kwargs" not in str(record.msg)
-
-    logging.getLogger(GRPOTrainer.__module__).addFilter(keep)
-    try:
-        yield
-    finally:
-        logging.getLogger(GRPOTrainer.__module__).removeFilter(keep)
+    return without_message("model_init_kwargs")

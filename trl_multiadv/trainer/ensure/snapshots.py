@@ -1,10 +1,11 @@
-"""The two ends of a frontier on disk, so that memory holds one model however many blends are tried."""
+"""The trained weights of a model on disk: the ends of a frontier, or a warm start. Memory holds one model."""
 
 from pathlib import Path
 
 import torch
-from accelerate.utils import broadcast
+from accelerate import Accelerator
 from torch import nn
+from torch.distributed.tensor import DTensor, distribute_tensor
 
 from ...runs import checkpoints
 from ...targets.blend import Mix
@@ -13,27 +14,38 @@ from ..attach.vllm_engine import expire_weights
 
 
 class Snapshots:
-    """Only the main process touches the files. Every rank must make each call."""
+    """Every rank must make each call."""
 
     def __init__(self, trl: ModelView, folder: Path) -> None:
-        self._trl, self.folder, self._is_main = trl, folder, trl.accelerator.is_main_process
+        self._trl, self.folder = trl, folder
 
     def save(self, name: str) -> None:
-        if self._is_main:
-            checkpoints.write_weights(self._path(name), {key: each.data for key, each in self._parameters().items()})
+        save_trained(self._trl.accelerator, self._trl.model, self.folder / f"{name}.pt")
 
     @torch.no_grad()
     def load(self, mix: Mix) -> None:
         """Adapters are blended factor by factor, which keeps their rank."""
-        parts = [(share, checkpoints.read_weights(self._path(name))) for name, share in mix.items() if self._is_main]
-        for key, parameter in self._parameters().items():
-            if parts:
-                parameter.copy_(torch.as_tensor(sum(share * weights[key].float() for share, weights in parts)))
-            parameter.copy_(broadcast(parameter.data))
+        parts = [(share, checkpoints.read_weights(self.folder / f"{name}.pt")) for name, share in mix.items()]
+        for key, weight in _trained(self._trl.accelerator, self._trl.model).items():
+            whole = torch.as_tensor(sum(share * weights[key].float() for share, weights in parts)).to(weight.device)
+            sharded = isinstance(weight, DTensor) and distribute_tensor(whole, weight.device_mesh, weight.placements)
+            weight.copy_(whole if sharded is False else sharded)
         expire_weights(self._trl)
 
-    def _path(self, name: str) -> Path:
-        return self.folder / f"{name}.pt"
 
-    def _parameters(self) -> dict[str, nn.Parameter]:
-        return {key: each for key, each in self._trl.unwrap(self._trl.model).named_parameters() if each.requires_grad}
+@torch.no_grad()
+def save_trained(accelerator: Accelerator, model: nn.Module, path: Path) -> None:
+    weights: dict[str, torch.Tensor] = {}
+    for key, weight in _trained(accelerator, model).items():
+        whole = weight.full_tensor() if isinstance(weight, DTensor) else weight.data
+        weights |= {key: whole.cpu()} if accelerator.is_main_process else {}
+    if accelerator.is_main_process:
+        checkpoints.write_weights(path, weights)
+    accelerator.wait_for_everyone()
+
+
+def _trained(accelerator: Accelerator, model: nn.Module) -> dict[str, nn.Parameter]:
+    for module in model.modules():
+        if reshard := getattr(module, "reshard", None):  # After a forward pass, FSDP2 shows copies of some weights.
+            reshard()
+    return {key: each for key, each in accelerator.unwrap_model(model).named_parameters() if each.requires_grad}

@@ -1,6 +1,6 @@
 """Check a config against the rewards' names. It needs no model, so mistakes surface before one loads."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -10,6 +10,7 @@ from torch import nn
 from trl import GRPOConfig
 
 from ...combinations import F, Uses, refuse_clashes
+from ...conversations.protocol import check_partner
 from ...data.task_rows import rows_by_task
 from ...estimators.inputs import as_weights
 from ...estimators.noise import Noise
@@ -22,6 +23,7 @@ from ...rewards.spec import BY_NAME, RewardSpec, unique_names, with_settings
 from ...schedules import parse_schedule
 from ...targets.bounds import KL, Need
 from ...validation import errors_about
+from ..attach.adapter import dataset_columns
 from ..attach.environments import check_weight_count, own_reward_names
 from ..attach.libraries import Transformer
 from ..config import MultiAdvConfig
@@ -100,14 +102,33 @@ def _check_config(
         as_weights(options.reward_weights, len(options.reward_weights))
     per_turn = [spec.name for spec in specs if spec.per_turn]
     refuse_clashes(uses := {**uses, **features.of_config(args, options, estimator, per_turn)})
+    _check_conversation(keywords.get("conversation"), args, options, specs, dataset)
     check_tasks(options.task_column, options.task_shares, dataset)
     if isinstance(args, GRPOConfig):
         _refuse_trl_aggregation(args)
         _check_values(args, options, estimator)
     tasks = list(options.task_shares) if options.task_shares else None
-    if tasks is None and options.reward_targets and options.task_column and isinstance(dataset, Dataset):
+    if (
+        tasks is None
+        and (options.reward_targets or options.kl_budgets)
+        and options.task_column
+        and isinstance(dataset, Dataset)
+    ):
         tasks = list(filter(None, rows_by_task(dataset, options.task_column)))
     return partial(_check_names, options, estimator, tasks, uses)
+
+
+def _check_conversation(
+    factory: object, args: object, options: OwnOptions, specs: Sequence[RewardSpec], dataset: object
+) -> None:
+    needing = [f"`{name}`" for name in ("max_turns", "max_step_seconds") if getattr(options, name)]
+    needing += [f"The reward {each.name!r}" for spec in specs for each in spec.with_gates() if each.reads_conversation]
+    if factory is not None:
+        check_partner(factory, dataset_columns(dataset) or None)
+        if not _given(args, "max_completion_length"):
+            raise ValueError("A conversation needs a max_completion_length, for all its turns together.")
+    elif needing:
+        raise ValueError(f"{needing[0]} has no effect without `conversation`.")
 
 
 def _check_values(args: GRPOConfig, options: OwnOptions, estimator: Estimator) -> None:
@@ -148,6 +169,10 @@ def _refuse_trl_aggregation(args: GRPOConfig) -> None:
         )
 
 
+def _zeros(completions: Sized, **_: object) -> list[float]:
+    return [0.0] * len(completions)
+
+
 def _check_names(
     options: OwnOptions,
     estimator: Estimator,
@@ -156,6 +181,8 @@ def _check_names(
     given: Sequence[RewardSpec],
 ) -> Setup:
     specs = with_settings(given, dict(options))
+    if budgets := options.kl_budgets:
+        specs.append(RewardSpec(KL, _zeros, tasks=frozenset(budgets), measures_kl=True, target={"at_most": budgets}))
     names = [spec.name for spec in specs]
 
     def by_column(option: str, parse: Callable[[object, str], T]) -> dict[int, T]:
@@ -166,6 +193,8 @@ def _check_names(
                     parsed[index] = parse(value, spec.name)
         return parsed
 
+    if budgets and isinstance(scale := estimator.keywords.get("scale"), tuple) and estimator.built_in:
+        estimator = replace(estimator, keywords=estimator.keywords | {"scale": (*scale, "group")})
     estimator.check_reward_count(len(names))
     schedules = by_column("reward_schedules", partial(parse_schedule, names=names))
     noise = by_column("reward_noise", lambda spec, _: Noise.parse(spec))
@@ -182,7 +211,7 @@ def _check_names(
     if isinstance(scale := estimator.keywords.get("scale"), tuple) and estimator.built_in:
         scale += tuple(scale[index] for index, _ in parts)
         estimator = replace(estimator, keywords=estimator.keywords | {"scale": scale})
-    if len(set(taken := names + [KL] * (options.kl_at_most is not None))) < len(taken):
+    if len(set(taken := names + [KL] * bool(options.kl_budget))) < len(taken):
         raise ValueError(f"The figures of a bound are named {max(taken, key=taken.count)!r}. Rename that reward.")
     if (sampled_by := options.dynamic_sampling_reward) not in (None, *names):
         raise ValueError(

@@ -72,6 +72,7 @@ def of_arguments(dataset: object, keywords: Mapping[str, object]) -> Uses:
         F.STREAM: dataset is not None and not isinstance(dataset, Sized),
         F.IMAGES: any("Image(" in repr(columns.get(name)) for name in IMAGE_COLUMNS),  # Alone or in a list.
         F.AGENT: next((f"`{name}`" for name in ("tools", "environment_factory") if keywords.get(name)), None),
+        F.CONVERSATION: bool(keywords.get("conversation")),
         F.ROLLOUT_FUNC: bool(keywords.get("rollout_func")),
     }
 

@@ -70,8 +70,12 @@ class ChatTemplate:
         own = template_options_of(row.get(TEMPLATE_COLUMN))
         return self.readable(row["prompt"], tools, own), tools, own
 
-    def render(self, messages: list[Message], tools: Sequence[object], own: Mapping[str, object]) -> str:
+    def render(
+        self, messages: list[Message], tools: Sequence[object], own: Mapping[str, object], closed: bool = False
+    ) -> str:
+        """With `closed`, the last message is the assistant's whole turn."""
         options = template_options({**self._options, **own}, messages)
+        options |= {"add_generation_prompt": False, PREFILL_KEY: False} if closed else {}
         with suppress(ValueError):  # Images are not at hand here, and their placeholders are parts already.
             messages = prepare_multimodal_messages(messages) if self._in_parts else messages
         return self._tokenizer.apply_chat_template(messages, tools=list(tools) or None, tokenize=False, **options)

@@ -124,7 +124,7 @@ class Advisor:
                 bool(weights[column] != 0 and not signal[column]) and f"stalled/{name}" not in self._said,
                 SILENT_BATCHES,
                 f"Reward {name!r} has given no signal for {SILENT_BATCHES} batches: {state}. Unless the model has "
-                "mastered it, check the function, give partial credit, or raise num_generations.",
+                "mastered it, check the function, give partial credit, or teach it first with a recipe's `warm_start`.",
             )
 
     def _unfiltered(self, group: Moments, weights: Tensor) -> Iterator[Finding]:

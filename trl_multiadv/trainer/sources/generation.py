@@ -4,8 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
+from accelerate.utils import gather_object
 from torch import Tensor
 
+from ...conversations.protocol import Factory
+from ...credentials import masked
+from ...data.task_rows import task_name
+from ...fast.logprobs import LogProbs
 from ...rewards.text import Turns
 from ..attach.adapter import SamplingView, Tokenized, moved
 from ..attach.media import with_usable_images
@@ -14,7 +19,9 @@ from ..attach.stop_strings import StopStrings
 from ..prompts.context import Context
 from ..rollout import Inputs, Rollout
 from ..setup import Setup
+from .conversations import Conversations
 from .judges import Judges
+from .reference import kl_of
 from .row_prompts import RowPrompts
 from .rows import gather_indices, gather_tasks, unnumbered
 from .scoring import BatchScores, Scoring
@@ -24,7 +31,10 @@ from .unknown import with_unknowns
 
 
 class Generation:
-    def __init__(self, trl: SamplingView, setup: Setup, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, trl: SamplingView, setup: Setup, warn: Callable[[str], None], logprobs: Callable[..., LogProbs]
+    ) -> None:
+        self._logprobs = logprobs
         self._trl, self._specs, self._task_column, self._warn = trl, setup.rewards, setup.options.task_column, warn
         self._setup, self.scoring = setup, Scoring(trl, setup.rewards, self._task_column)
         self.stops, self._prefill = StopStrings(trl), Prefill(trl, warn)
@@ -34,6 +44,12 @@ class Generation:
         self._tool_masks: list[list[int]] | None = None
         self._lengths: Tensor | None = None
         self._scores: BatchScores | None = None
+        self._conversations: Conversations | None = None
+
+    def converse_with(self, factory: Factory) -> None:
+        self._conversations = self._trl.rollout_func = Conversations(
+            self._trl, factory, self._setup.options, self._row_prompts.template, self.tokenize, self._is_finished
+        )
 
     def rollouts(self, inputs: Inputs, weights: Tensor) -> tuple[Rollout, list[Rollout]]:
         rollout = self.roll_out(inputs)
@@ -44,16 +60,28 @@ class Generation:
         size = trl.num_generations if trl.training else trl.num_generations_eval
         indices, inputs = gather_indices(inputs), unnumbered(inputs)
         self._row_prompts.begin(inputs)
+        if self._conversations:
+            self._conversations.rows, inputs = inputs, list(map(dict, inputs))  # TRL adds to its rows.
         batch, table = trl.generate_and_score(with_usable_images(trl, inputs, self._warn))
         scored, lengths, self._scores, self._lengths = self._scores, self._lengths, None, None
         if scored is None or lengths is None:
             raise moved("completions were made without _generate, or scored without _calculate_rewards")
+        if budgets := self._setup.options.kl_budgets:
+            wanted = [task_name(row[str(self._task_column)]) in budgets for row in inputs]
+            kl, batch["kl_slopes"] = kl_of(trl, self._logprobs, batch, wanted)
+            scored.rewards[:, -1] += trl.gather(kl).cpu()
         counts: list[int] = lengths[:, 2].tolist()
         rewards = with_unknowns(scored, lengths[:, 1].bool(), size, self._setup)
         by_turn = {spec.name: own for spec, own in zip(self._specs, scored.own, strict=False) if spec.per_turn}
         turns = gather_turns(by_turn, trl.reward_names, rewards, counts) if by_turn else []
         rows, tasks = trl.own_rows(len(rewards)), gather_tasks(inputs, self._task_column)
         text = list(table["prompt"]), list(table["completion"]), list(table["images"])
+        if self._conversations:
+            shown = [
+                [{**turn, "content": masked(str(turn["content"]))} for turn in each.transcript]
+                for each in self._conversations.played
+            ]
+            text = text[0], gather_object(shown), text[2]
         columns = {name: list(values) for name, values in table["extra"].items()}
         scores = rewards, lengths[:, 0], lengths[:, 1].bool()
         return Rollout(batch, *scores, size, rows, turns, tasks, *text, columns, indices=indices)
@@ -77,16 +105,21 @@ class Generation:
         """Note how many tokens the model wrote in each completion, whether it was cut off, and its turns."""
         trl, self._prompts, self._tool_masks = self._trl, prompts, tool_masks
         masks = [[1] * len(ids) for ids in completions] if tool_masks is None else tool_masks
-        endings = {*trl.eos_token_ids, trl.tokenizer.pad_token_id}
         local = [
-            [sum(mask), ids[-1] not in endings and not self.stops.stopped(ids), count_turns(mask)]
+            [sum(mask), not self._is_finished(ids), count_turns(mask)]
             for mask, ids in zip(masks, completions, strict=True)
         ]
         self._lengths = trl.gather(torch.tensor(local, device=trl.device)).cpu()
 
+    def _is_finished(self, ids: list[int]) -> bool:
+        return ids[-1] in (*self._trl.eos_token_ids, self._trl.tokenizer.pad_token_id) or self.stops.stopped(ids)
+
     def score(self, rows: Inputs, asked: list[Turns], completions: list[Turns], ids: list[list[int]]) -> Tensor:
         trl, prompts, self._prompts = self._trl, self._prompts, []
-        if prompts:
+        if self._conversations and (played := self._conversations.played):
+            asked, completions = [each.prompt for each in played], [each.transcript for each in played]
+            ids = [each.own_ids for each in played]
+        elif prompts:
             completions = with_tags(trl, completions, prompts, ids, self._row_prompts.offered, self._tool_masks)
         rows = self.judges.with_columns(rows, asked, completions)
         if self.judges.role == "unscored start":

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from ...credentials import masked, remember_secrets
 from ...rewards.scorer import Keywords, Result, RewardError, Scorer, describe
 from ...rewards.spec import RewardSpec
 from ...rewards.values import GateFailed, Scores, Unscored
-from ..attach.adapter import RewardView, moved
+from ..attach.adapter import RewardView, moved, without_message
 from ..rollout import Inputs
 
 
@@ -49,7 +49,9 @@ class Scoring:
             trl.reward_funcs[at] if spec.scored_by_trl else partial(column, at) for at, spec in enumerate(specs)
         ]
         try:
-            rewards = trl.calculate_rewards(functions, rows, prompts, completions, ids)
+            is_meant = all(spec.tasks is not None for spec in specs)  # A task may have no reward.
+            with without_message("All reward functions returned None") if is_meant else nullcontext():
+                rewards = trl.calculate_rewards(functions, rows, prompts, completions, ids)
         except Exception as error:
             models = [
                 repr(spec.name) for spec, each in zip(specs, functions, strict=True) if isinstance(each, nn.Module)

@@ -19,7 +19,7 @@ from ..rollout import Rollout, as_compared
 from ..setup import Setup
 from ..speed.fast_path import FastPath
 from ..stages import Assignment, Credit
-from .mixing import mixed, plain_advantages
+from .mixing import by_token, kl_terms, mixed, plain_advantages
 from .steerer import Steerer, obstacle
 
 logger = logging.getLogger(__name__)
@@ -56,8 +56,9 @@ class TargetControl(TrainerCallback):
             return main
         rounds, advantages = [as_compared(each.grouped_rewards) for each in sampled], plain_advantages(rollout, columns)
         everything = torch.cat([each.grouped_rewards for each in sampled])[..., columns].double()
+        own = kl_terms(rollout, columns, self._setup.kl_columns)
         if training:
-            self.directions.observe(everything, main.explanation.advantages)
+            self.directions.observe(everything, main.explanation.advantages, self._variances_at_budget(rollout))
             if self.steerer:
                 self.controller.learn_units(torch.cat(rounds).double())
             else:  # Targets answer to this very batch. One batch of delay is enough to make them overshoot.
@@ -69,11 +70,15 @@ class TargetControl(TrainerCallback):
             record(self.controller.weights(scheduled), whole)
             for warning in self.warnings.observe(rounds, self.targets, self.controller.multipliers) if training else ():
                 self._warn(warning)
-            return whole
+            if own is None or (training and self.steerer):
+                return whole
+            added = own @ (self.directions.scales * self.controller.mix[1:]).to(own)
+            return whole._replace(advantages=whole.advantages.view(len(added), -1) + added)
 
         if not (training and self.steerer):
             return finish()
-        self.steerer.prepare(rollout, advantages, everything, self.targets, self.aim)
+        by_tokens = by_token(rollout, advantages) + (0 if own is None else own)
+        self.steerer.prepare(rollout, by_tokens, everything, self.targets, self.aim)
         self._waiting.append(finish)
         return main
 
@@ -106,6 +111,11 @@ class TargetControl(TrainerCallback):
         self.directions.load_state_dict(state)
         self.steering.load_state_dict(state)
         self._stored_method = state.get("method")
+
+    def _variances_at_budget(self, rollout: Rollout) -> dict[str, float]:
+        """Of a KL's terms. Their own variance starts at 0, and would blow the first steps up."""
+        budgets, tokens = self._setup.options.kl_budgets, rollout.lengths.float().mean().item()
+        return {self._setup.names[at]: 2 * budgets[task] / tokens**2 for at, task in self._setup.kl_columns.items()}
 
     def _choose_method(self) -> None:
         trl, reason = self._trl, obstacle(self._trl, self._fast)

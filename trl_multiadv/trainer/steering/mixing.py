@@ -1,5 +1,6 @@
 """The targets' terms of a batch, and what the advantages are with a mix of them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
@@ -32,3 +33,13 @@ def mixed(credit: Assignment, rollout: Rollout, columns: list[int], terms: Tenso
     by_turn = credit.by_turn and ByTurn(*with_terms(*credit.by_turn, main, columns, terms))
     added = by_token(rollout, terms).sum(-1) if credit.advantages.ndim == 2 else rollout.own(whole.sum(-1).flatten())
     return Assignment(main * credit.advantages + added, explanation, by_turn, credit.figures)
+
+
+def kl_terms(rollout: Rollout, columns: list[int], tasks: Mapping[int, str]) -> Tensor | None:
+    """This rank's [rows, tokens, targets]. Unlike a reward, a KL also has a gradient of its own in each token."""
+    if (slopes := rollout.batch.pop("kl_slopes", None)) is None:
+        return None
+    applies = torch.tensor(
+        [[column in tasks and tasks[column] == task for column in columns] for task in rollout.tasks]
+    )
+    return slopes[..., None] * rollout.own((applies / applies.float().mean(0)).nan_to_num(0))[:, None]

@@ -17,7 +17,6 @@ from ..setup import Setup
 from ..speed.fast_path import FastPath
 from .adam import SplitAdam, can_steer
 from .gradients import TargetGradients
-from .mixing import by_token
 
 WARM_UP, WARM_UP_SHARE = 10, 0.25  # The steps over which the rate rises, while the slopes are unknown.
 
@@ -54,9 +53,9 @@ class Steerer:
         self.rate: float | None = None
 
     def prepare(self, rollout: Rollout, advantages: Tensor, sampled: Tensor, targets: Targets, aim: Aim) -> None:
-        """The groups that dynamic sampling dropped count too, with a gradient of 0."""
+        """`advantages` is [rows, tokens, targets]. Groups that dynamic sampling dropped have a gradient of 0."""
         rows = max(sampled.shape[:2].numel(), len(rollout.rewards))
-        rollout.batch["target_advantages"] = by_token(rollout, advantages / rows)
+        rollout.batch["target_advantages"] = advantages / rows
         self._new.append(_NewBatch(sampled, targets, aim))
         # TRL's losses are means over tokens, and a target's direction should be of their size.
         trl, tokens = self._trl, self._trl.gather(written(rollout.batch).sum()).sum().item() / len(rollout.rewards)

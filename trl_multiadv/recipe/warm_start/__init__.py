@@ -1,0 +1,1 @@
+"""A first stage of a recipe: TRL's SFT on demonstrations, or its distillation from a teacher."""
