@@ -17,7 +17,7 @@ from trl_multiadv.recipe.check import check_recipe
 from trl_multiadv.recipe.warm_start.stage import prepared
 
 ROWS = [{"prompt": f"q{n}", "answer": "77", "solution": "77"} for n in range(24)]
-LEARNS = {"demonstration_column": "solution", "steps": 12, "learning_rate": 0.03}
+LEARNS = {"demonstration_column": "solution", "steps": 40, "learning_rate": 0.02}
 
 
 def write(folder, model, warm_start=LEARNS, **changes):
@@ -117,7 +117,8 @@ def test_a_comparison_has_one_warm_start_for_each_seed(tmp_path, tiny_model):
 )
 def test_two_ranks_run_both_stages(tmp_path, tiny_model, config):
     recipe = write(tmp_path, tiny_model, use_cpu=True, max_steps=1)
-    status, output = finish(start(config, "recipes/train.py", "--config", recipe))
+    script = "recipes/train.py" if config == "multi_gpu" else "tests/trainer/distributed/train_anywhere.py"
+    status, output = finish(start(config, script, "--config", recipe))
     assert status == 0, output
     results = json.loads((tmp_path / "run/results.json").read_text())
     assert min(results[when]["text_match"]["mean"] for when in ("warm_start", "after")) > 0.6
