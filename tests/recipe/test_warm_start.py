@@ -69,6 +69,7 @@ def test_it_learns_completions_after_the_second_stages_prompts_and_none_that_is_
     assert len(rows) == 14 and {decode([each for each in row["labels"] if each >= 0]) for row in rows} == {"77<eos>"}
 
 
+@pytest.mark.long
 def test_a_teacher_is_learned_from_and_freed_before_the_second_stage(tmp_path, tiny_model, monkeypatch):
     run_recipe(write(tmp_path, tiny_model, output_dir=str(tmp_path / "teacher")), quiet=True)
     alive, train = [], MultiAdvTrainer.train

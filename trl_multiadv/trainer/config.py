@@ -88,13 +88,10 @@ class MultiAdvConfig(BaseConfig):
         default=None,
         metadata={"help": "Prompts kept from training to judge models on. With targets, a quarter by default."},
     )
-    kl_at_most: dict | float | str | None = (
-        field(  # transformers' parser takes a union only with `str`, as its second type.
-            default=None,
-            metadata={
-                "help": "A bound on the mean KL a token from the starting model, or one for each task that it names."
-            },
-        )
+    # transformers' parser takes a union only if it has `str`.
+    kl_at_most: dict | float | str | None = field(
+        default=None,
+        metadata={"help": "A bound on the mean KL a token from the starting model, or one for each task it names."},
     )
     recorded_rollouts: str | None = field(
         default=None,

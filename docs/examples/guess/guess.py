@@ -15,17 +15,17 @@ KINDS = {
 
 class Guess:
     def reset(self, words, secret, **row):
-        self.open, self.secret, self.left = set(words.lower().split(", ")), secret, 2
+        self.words, self.secret, self.left = set(words.lower().split(", ")), secret, 2
 
     def step(self, reply):
-        """A move names one of the words that are still open, and no other."""
-        named = self.open & set(re.findall(r"\w+", reply.lower()))
-        won, invalid = named == {self.secret.lower()}, len(named) != 1
-        self.open -= set() if invalid else named
+        """A move names one of the words, in at most four words. Any other reply loses the game."""
+        said = re.findall(r"\w+", reply.lower())
+        invalid = len(self.words & set(said)) != 1 or len(said) > 4
+        won = not invalid and self.secret.lower() in said
         self.left -= 1
         kind = next(kind for kind, words in KINDS.items() if self.secret in words.split())
-        text = "Yes!" if won else f"No. It is {kind}. Which word is it?"
-        return text, {"won": won, "invalid": invalid}, won or not self.left, False, {}
+        is_over = won or invalid or not self.left
+        return "" if is_over else f"No. Pick the word that is {kind}.", {"won": won, "invalid": invalid}, is_over, False, {}
 
 
 if __name__ == "__main__":

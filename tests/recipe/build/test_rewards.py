@@ -117,11 +117,12 @@ def test_a_key_of_the_entry_never_goes_to_the_function(build):
     ("entry", "named", "words"),
     [
         ("citations", {"a": ["corect"]}, "Task 'a' names 'corect'.*Did you mean 'correct'"),
-        ("citations", {"a": ["correct", "citations"], "b": []}, "No reward applies to task 'b'"),
+        ("citations", {"a": ["correct", "citations"], "b": None}, "No reward applies to task 'b'"),
         ({"use": "citations", "only_if": "correct"}, {"a": ["correct"], "b": ["citations"]}, "needs its gate"),
     ],
 )
 def test_tasks_that_cannot_be_scored_are_refused(entry, named, words):
-    mixture = Mixture.parse({"dataset_name": "x", "mixture": {task: {"rewards": own} for task, own in named.items()}})
+    tasks = {task: {"rewards": own} if own else {} for task, own in named.items()}
+    mixture = Mixture.parse({"dataset_name": "x", "mixture": tasks})
     with pytest.raises(ValueError, match=words):
         build_rewards([{"name": "correct", "use": "math_accuracy"}, entry], mixture=mixture)

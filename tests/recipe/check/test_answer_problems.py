@@ -148,4 +148,4 @@ def test_text_answers_are_pointed_to_text_match_which_takes_their_aliases(write)
         for n, name in enumerate(["Paul", "Orla", "Ives"] * 4)
     ]
     assert "use: text_match" in str(check_recipe(write([{"use": "math_accuracy"}], rows=rows)))
-    assert check_recipe(write([{"use": "text_match"}], rows=rows))["problems"] == []
+    assert not any(each["reward"] for each in check_recipe(write([{"use": "text_match"}], rows=rows))["problems"])

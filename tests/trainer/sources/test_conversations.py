@@ -187,6 +187,7 @@ def test_bad_input_is_refused(tiny_model, tmp_path, partner, score, message):
         play(tiny_model if partner is Game else "no-such-model", tmp_path, partner, [rewards.conversation(score)])
 
 
+@pytest.mark.long
 def test_a_recipe_with_a_simulated_user_is_checked_trained_and_reported(tiny_model, tmp_path, server):
     server.answer = lambda body: "<b>More</b>" if len(body["messages"]) < 5 else "Thanks, DONE"
     partner = {"user": server.url, "model": "m", "prompt": "You want {answer}.", "stop": "DONE"}

@@ -72,9 +72,7 @@ def judge_variation(
         yield Finding(name, _describe_constant(bench, probes[0], min(seen), longest))
         return
     poor = direction(recipe, name) * (mean - (min(seen) + max(seen)) / 2) < 0 or seen == {0}
-    advice = " If it stays so, give partial credit, show the form in the prompt, or begin with a `warm_start`." * bool(
-        poor
-    )
+    advice = " If it stays so, give partial credit, show the form in the prompt, or add a `warm_start`." * bool(poor)
     yield Finding(
         name,
         f"It varies in no group (its mean is {mean:.3g}), so it teaches nothing at the start.{advice}",
