@@ -28,7 +28,7 @@ def take_steps(pipe: Connection, side: str, workload: Workload, settings: Settin
             torch.cuda.synchronize()
         return time.process_time() if settings.cpu_time else time.perf_counter()
 
-    class Timed(TRAINERS[side if workload.turns == 1 else "fast"]):
+    class Timed(TRAINERS["fast" if workload.is_against_ourselves else side]):
         def _generate_single_turn(self, prompt_ids: Any, *args: Any, **kwargs: Any) -> Any:
             lengths = workload.lengths(BRIEF_WARM_UP and self.state.global_step == 0)
             marks = [now()]

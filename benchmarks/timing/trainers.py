@@ -37,6 +37,9 @@ def build_trainer(cls: type, workload: Workload, settings: Settings, is_fast: bo
         tied = [settings.tied_every and number % settings.tied_every == 0 for number in group]
         return [0.0 if tie else float(row % workload.generations) for row, tie in enumerate(tied)]
 
+    def cost(group: list[int], **_: Any) -> list[float]:
+        return [float(row % 2) for row in range(len(group))]
+
     transformers.logging.disable_progress_bar()
     ours, longest = issubclass(cls, MultiAdvTrainer), max(workload.completions)
     if settings.without_onednn and ours:
@@ -45,6 +48,7 @@ def build_trainer(cls: type, workload: Workload, settings: Settings, is_fast: bo
     own = {"use_cuda_graphs": settings.cuda_graphs, "micro_batch_tokens": settings.micro_batch_tokens}
     talks = workload.turns > 1
     own |= {"max_turns": workload.turns, "use_fast_path": is_fast} if talks else {}
+    own |= {"reward_targets": {"cost": {"at_most": 0}}, "ensure_targets": False} if workload.target and is_fast else {}
     with TemporaryDirectory() as folder:
         model, tokenizer = model_and_tokenizer(workload.model or settings.model, folder if peer == VLLM else None)
         prompts = load_prompts(workload, settings, tokenizer, BRIEF_WARM_UP)
@@ -70,7 +74,7 @@ def build_trainer(cls: type, workload: Workload, settings: Settings, is_fast: bo
         )
         trainer = cls(
             model=model,
-            reward_funcs=reward,
+            reward_funcs=[reward, cost] if workload.target else reward,
             args=config,
             train_dataset=Dataset.from_dict({"prompt": prompts, "group": range(len(prompts))}),
             processing_class=tokenizer,

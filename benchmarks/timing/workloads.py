@@ -45,8 +45,13 @@ class Workload:
     text: str | None = None  # Real prompts of about that length, in place of random words.
     model: str | None = None  # In place of the run's.
     turns: int = 1  # More make a conversation. TRL's side is then our trainer with `use_fast_path=False`.
+    target: bool = False  # A second reward has one. TRL's side is then our trainer without it.
     brief_warm_up: bool = True
     release_memory: bool = False  # After each step, where both trainers' peaks might not fit at once.
+
+    @property
+    def is_against_ourselves(self) -> bool:
+        return self.turns > 1 or self.target
 
     def lengths(self, brief: bool) -> list[int]:
         """The tokens of each row's completion."""
@@ -74,6 +79,7 @@ WORKLOADS = {
     "hybrid-600": Workload((600,), (48,), trl_rows=4, model=HYBRID, release_memory=True),
     "hybrid-90": Workload((90,), (48,), model=HYBRID),
     "conversation": Workload((200,), (12,), turns=4, brief_warm_up=False),
+    "target": Workload((50,) * 4, (24,), generations=4, rows=16, target=True),
     "repeated": Workload((200,) * 16, (200,), equal=8, model=SMALL),
     "wide": Workload((200,) * 2, (200,), generations=64, rows=64, model=SMALL),
     "pairs": Workload((6, 8, 10, 12) * 16, (200,), generations=2, rows=16, model=SMALL),

@@ -25,7 +25,7 @@ from .rows import check_teacher, rows_of, tokens_of
 
 FOLDER = "warm_start"
 _SHARED = (
-    "seed use_cpu bf16 fp16 tf32 per_device_train_batch_size gradient_accumulation_steps gradient_checkpointing optim "
+    "seed use_cpu bf16 fp16 tf32 per_device_train_batch_size gradient_accumulation_steps optim "
     "max_grad_norm trust_remote_code fsdp fsdp_config ddp_timeout ddp_backend"
 )
 _SAMPLING = "max_completion_length temperature top_p top_k min_p repetition_penalty generation_kwargs"
@@ -46,6 +46,7 @@ def warm_weights(recipe: Recipe, rows: list[dict[str, list[int]]], home: Path, q
     own = recipe.warm_start
     assert own
     names = _SHARED.split() + _SAMPLING.split() * bool(own.teacher)
+    names.append(("activation" if hasattr(recipe.args, "activation_checkpointing") else "gradient") + "_checkpointing")
     settings = {name: value for name in names if (value := getattr(recipe.args, name)) is not None}
     settings |= {"max_steps": own.steps, "learning_rate": own.rate(recipe.model.use_peft)}
     teacher = own.teacher and beside(recipe.base, own.teacher)
