@@ -88,7 +88,8 @@ def test_a_teacher_is_learned_from_and_freed_before_the_second_stage(tmp_path, t
 @pytest.mark.long
 @pytest.mark.parametrize("stage", [SFTTrainer, MultiAdvTrainer])
 def test_a_run_resumes_in_either_stage_to_the_same_end(tmp_path, tiny_model, monkeypatch, stage):
-    recipe = write(tmp_path, tiny_model, use_peft=True, max_steps=4, save_strategy="steps", save_steps=1)
+    options = {"use_peft": True, "max_steps": 4, "save_strategy": "steps", "save_steps": 1}
+    recipe = write(tmp_path, tiny_model, LEARNS | {"steps": 12}, **options)
     whole, step, steps = run_recipe(recipe, {"output_dir": tmp_path / "whole"}, quiet=True), stage.training_step, []
 
     def fails_once(self, *args):

@@ -25,7 +25,13 @@ class Guess:
         self.left -= 1
         kind = next(kind for kind, words in KINDS.items() if self.secret in words.split())
         is_over = won or invalid or not self.left
-        return "" if is_over else f"No. Pick the word that is {kind}.", {"won": won, "invalid": invalid}, is_over, False, {}
+        return (
+            "" if is_over else f"No. Pick the word that is {kind}.",
+            {"won": won, "invalid": invalid},
+            is_over,
+            False,
+            {},
+        )
 
 
 if __name__ == "__main__":

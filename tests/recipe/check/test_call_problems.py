@@ -36,23 +36,23 @@ def findings(write, script, tiny_model, tmp_path):
 
 
 def test_a_call_in_a_known_format_scores_and_guessing_gets_a_note(findings):
-    problems, (note,) = findings("llama3_1")
+    problems, (note,) = findings("llama3_1", penalize_extra_calls=False)
     assert problems == []
     assert "100 calls of which one has the right values get 1.02, and one call with wrong values gets 1." in note
 
 
-def test_the_option_ends_the_note_and_silence_may_be_right(findings):
+def test_by_default_there_is_no_note_and_silence_may_be_right(findings):
     rows = [*ROWS, *(row | {"reference": "<response>Hello.</response>"} for row in ROWS[:2])]
-    assert findings("llama3_1", rows, penalize_extra_calls=True) == [[], []]
+    assert findings("llama3_1", rows) == [[], []]
 
 
 def test_a_format_without_a_parser_is_a_problem_if_the_template_teaches_it(findings):
-    (problem,), notes = findings("llama3_1", known=False, penalize_extra_calls=True)
+    (problem,), notes = findings("llama3_1", known=False)
     assert "on 4 of 4 rows a right call" in problem and '{"name": "tide", "parameters": {"day": ' in problem
     assert "gets -3 in place of 3" in problem and notes == []
 
 
 def test_without_tools_in_the_prompt_it_is_a_note(findings):
     rows = [{key: row[key] for key in ("prompt", "reference")} for row in ROWS]
-    problems, (note,) = findings("llama3_1", rows, known=False, penalize_extra_calls=True)
+    problems, (note,) = findings("llama3_1", rows, known=False)
     assert problems == [] and note.startswith("The model's own format fails")

@@ -53,6 +53,7 @@ def test_a_group_faces_one_task_and_rewards_get_the_transcript_and_credit_for_ea
     asked = [prompt[-1]["content"] for prompt, *_ in seen]
     assert re.fullmatch(r"Game \d+\n\nSeed \d+", asked[0]) and [asked.count(each) for each in asked] == [4] * 16
     groups = list(read_groups(tmp_path))
+    assert [group["prompt"][-1]["content"] for group in groups] == asked[::4]
     for (_, turns, ids), paid in zip(
         seen, (t for group in groups for t in group["turns"]["rewards"]["size"]), strict=True
     ):

@@ -11,7 +11,7 @@ from ...conversations.protocol import Factory
 from ...credentials import masked
 from ...data.task_rows import task_name
 from ...fast.logprobs import LogProbs
-from ...rewards.text import Turns
+from ...rewards.text import Turns, content_of, messages_of
 from ..attach.adapter import SamplingView, Tokenized, moved
 from ..attach.media import with_usable_images
 from ..attach.prefill import Prefill
@@ -77,11 +77,11 @@ class Generation:
         rows, tasks = trl.own_rows(len(rewards)), gather_tasks(inputs, self._task_column)
         text = list(table["prompt"]), list(table["completion"]), list(table["images"])
         if self._conversations:
-            shown = [
-                [{**turn, "content": masked(str(turn["content"]))} for turn in each.transcript]
-                for each in self._conversations.played
-            ]
-            text = text[0], gather_object(shown), text[2]
+            played = self._conversations.played
+            prompts, transcripts = (
+                [_shown(getattr(each, part)) for each in played] for part in ("prompt", "transcript")
+            )
+            text = gather_object(prompts), gather_object(transcripts), text[2]
         columns = {name: list(values) for name, values in table["extra"].items()}
         scores = rewards, lengths[:, 0], lengths[:, 1].bool()
         return Rollout(batch, *scores, size, rows, turns, tasks, *text, columns, indices=indices)
@@ -138,3 +138,9 @@ class Generation:
         yield
         if self._scores is not None or self._lengths is not None:
             raise moved("a batch was made without _generate_and_score_completions")
+
+
+def _shown(turns: Turns) -> Turns:
+    if isinstance(turns, str):
+        return masked(turns)
+    return [{**turn, "content": masked(content_of(turn))} for turn in messages_of(turns)]
