@@ -69,7 +69,7 @@ class Steering:
             predicted = track.slopes @ self._last
             change = row @ self._last if usable else predicted
             track.level += 0.0 if self._validated else float(change)
-            if usable and row.any():
+            if usable and np.any(row):
                 track.products += 1
                 rate = max(SLOPE_RATE, 1 / track.products)
                 track.slopes += rate * (row - track.slopes)
@@ -83,7 +83,7 @@ class Steering:
         track.batches += 1
         rate, slow = (max(each, 1 / track.batches) for each in (0.1, 0.03))
         track.noise += slow * (means.var() / max(len(means) - 1, 1) - track.noise)
-        track.skew += slow * (((means - means.mean()) ** 3).mean() / len(means) ** 2 - track.skew)
+        track.skew += slow * (float(np.mean((means - means.mean()) ** 3)) / len(means) ** 2 - track.skew)
         # Long completions make the products noisy. This is about the gain of a settled Kalman filter.
         gain = math.sqrt(track.drift) / (math.sqrt(track.drift) + math.sqrt(track.noise) or 1)
         trust, mean = max(track.trust, gain * track.trust / TRUST, 1 / track.batches), float(means.mean())
@@ -131,7 +131,8 @@ class Steering:
         vars(self).update(vars(Steering(self._names)))
         if list(state.get("tracks", ())) != self._names:
             return
-        for name, saved in state["tracks"].items():
+        for name in self._names:
+            saved = state["tracks"][name]
             own = {item.name: saved[item.name] for item in fields(_Track)}
             own |= {"slopes": np.array(own["slopes"]), "level": math.nan if own["level"] is None else own["level"]}
             self._tracks[name] = _Track(**own)
@@ -147,7 +148,7 @@ def best_mix(effects: np.ndarray, wanted: np.ndarray, ranges: np.ndarray) -> np.
     def unit(angles: np.ndarray) -> np.ndarray:
         return (mix := np.append(1.0, np.tan(angles))) / np.linalg.norm(mix)
 
-    limits, size = np.arctan(ranges), np.abs(effects).max(initial=0)
+    limits, size = np.arctan(ranges), np.max(np.abs(effects), initial=0)
     if not size or (effects[:, 0] >= wanted).all():
         return unit(np.zeros(len(ranges)))
     # A gap far beyond one step's reach would drown the others in rounding.
@@ -156,10 +157,10 @@ def best_mix(effects: np.ndarray, wanted: np.ndarray, ranges: np.ndarray) -> np.
     def loss(angles: np.ndarray) -> tuple[float, np.ndarray]:
         """With its gradient."""
         mix = unit(angles)
-        short = (wanted - effects @ mix).clip(min=0)
+        short = np.maximum(wanted - effects @ mix, 0)
         by_mix = -2 * _PENALTY * short @ effects - np.eye(len(mix))[0]
         return _PENALTY * short @ short - mix[0], (by_mix - mix * (mix @ by_mix))[1:] * mix[0] / np.cos(angles) ** 2
 
-    starts = np.zeros(len(ranges)), limits.mean(1)
+    starts = np.zeros(len(ranges)), np.mean(limits, 1)
     found = (minimize(loss, start, jac=True, method="TNC", bounds=limits) for start in starts)
-    return unit(min(found, key=lambda each: each.fun).x)
+    return unit(min(found, key=lambda each: each["fun"])["x"])

@@ -35,7 +35,7 @@ class Doubt(NamedTuple):
 
     @classmethod
     def of(cls, means: np.ndarray, side: str, known: Sequence[float] = ()) -> Self:
-        values = SIGNS[side] * means
+        values: np.ndarray = SIGNS[side] * means
         return cls(values.var(), values.mean() - min([values.min(), *(SIGNS[side] * each for each in known)]))
 
 
@@ -119,7 +119,8 @@ def default_tolerance(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _mean(table: np.ndarray, known: Sequence[float], baselines: Mapping[str, np.ndarray]) -> Mean | None:
-    by_prompt, values = row_means(table), table[~np.isnan(table)]
+    by_prompt = row_means(table)
+    values: np.ndarray = table[~np.isnan(table)]
     if len(present := by_prompt[~np.isnan(by_prompt)]) < 2:
         return None
     mean, doubts = float(values.mean()), {}

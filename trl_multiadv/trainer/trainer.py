@@ -16,7 +16,6 @@ from typing_extensions import override
 from ..conversations.protocol import Factory
 from ..estimators.registry import EstimatorChoice
 from ..fast.logprobs import LogProbs
-from ..fast.support import transformer_of
 from ..hub_kernels import kernels_on_request
 from ..replacing import replaced
 from ..runs.completions import Scored
@@ -108,7 +107,7 @@ class MultiAdvTrainer(GRPOTrainer):
         restore_qlora_adapters(trl, given)
         restore_seed(trl)
         accept_info_from_reset(trl)
-        if getattr(transformer_of(trl.model).config.get_text_config(), "num_local_experts", None) == 0:
+        if getattr(trl.model_config.get_text_config(), "num_local_experts", None) == 0:
             trl.aux_loss_enabled = False  # Granite's dense models have a router's settings, and no router.
         weigh_own_rewards(trl, environment, count)
         setup = self._setup = setup_for(read_rewards(trl.reward_funcs, trl.reward_names))

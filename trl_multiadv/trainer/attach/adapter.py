@@ -313,15 +313,12 @@ class SamplingView(TextView, ModelView, RewardView):
 
     def generate_and_score(self, inputs: Inputs) -> tuple[Batch, CompletionsTable]:
         """The batch, and the rows that TRL would have added to its table. The record chooses what that shows."""
-        shown = self.table
         empty: dict[str, object] = {
-            key: deque() if isinstance(each, deque) else defaultdict(deque) for key, each in shown.items()
+            key: deque() if isinstance(each, deque) else defaultdict(deque) for key, each in self.table.items()
         }
-        rows = self.table = cast(CompletionsTable, empty)
-        try:
+        rows = cast(CompletionsTable, empty)
+        with replaced(self._trainer, "_logs", rows):
             batch = self._generate_and_score(inputs)
-        finally:
-            self.table = shown
         keys = [key for key in batch if "advantage" in key] if isinstance(batch, Mapping) else []
         if keys != ["advantages"] or getattr(batch["advantages"], "shape", None) != (len(inputs),):
             raise moved("_generate_and_score_completions did not return one advantage per completion as 'advantages'")

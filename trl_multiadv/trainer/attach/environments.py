@@ -4,13 +4,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Protocol, cast
 
 import torch
 from trl import GRPOConfig
 
 from ...rewards.environment import has_own_reward
 from .adapter import RewardView, TextView
+
+
+class _Resettable(Protocol):
+    reset: Callable[..., object]
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,9 @@ def weigh_own_rewards(trl: RewardView, environment: object, functions: int) -> N
 def accept_info_from_reset(trl: TextView) -> None:
     """Gymnasium's `reset` returns (text, info), which TRL would add to the prompt whole."""
 
-    def adapted(environment: Any) -> object:
+    def adapted(given: object) -> object:
+        environment = cast(_Resettable, given)
+
         def reset(own: Callable[..., object], /, **row: object) -> object:
             return found[0] if isinstance(found := own(**row), tuple) and len(found) == 2 else found
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Protocol
 
 import transformers.trainer
 from peft import PeftModel
@@ -22,10 +22,14 @@ _OF_ADAPTER = ("adapter_config.json", "adapter_model.safetensors", BASE_FILE)
 _OF_MODEL = ("config.json", "model.safetensors", "model.safetensors.index.json", "model-[0-9]*-of-[0-9]*.safetensors")
 
 
+class _Hub(Protocol):
+    def upload_folder(self, **options: object) -> object: ...
+
+
 @contextmanager
 def only_the_model(trl: TextView) -> Iterator[None]:
     """A checkpoint that `hub_strategy` asks for still goes whole, into its own folder."""
-    api = copy(transformers.trainer.hf_api())
+    api: _Hub = copy(transformers.trainer.hf_api())
     upload = api.upload_folder
 
     def upload_listed(**options: Any) -> object:

@@ -48,4 +48,5 @@ def _trained(accelerator: Accelerator, model: nn.Module) -> dict[str, nn.Paramet
     for module in model.modules():
         if reshard := getattr(module, "reshard", None):  # After a forward pass, FSDP2 shows copies of some weights.
             reshard()
-    return {key: each for key, each in accelerator.unwrap_model(model).named_parameters() if each.requires_grad}
+    unwrapped: nn.Module = accelerator.unwrap_model(model)
+    return {key: each for key, each in unwrapped.named_parameters() if each.requires_grad}

@@ -34,7 +34,7 @@ class Validator:
 
     def measure_start(self) -> None:
         first = self.values()
-        self.starts = {name: float(np.nanmean(table)) for name, table in first.items() if not np.isnan(table).all()}
+        self.starts = {name: float(np.nanmean(table)) for name, table in first.items() if not np.all(np.isnan(table))}
         relative = {name: row_means(first[name]).tolist() for name, need in self._needs.items() if need.is_relative}
         self._by_prompt = {name: [None if np.isnan(each) else each for each in own] for name, own in relative.items()}
         if lacking := [name for name, need in self._needs.items() if need.lacks_tolerance]:
@@ -63,7 +63,7 @@ class Validator:
         values |= {} if scored.kl is None else {KL: scored.kl.numpy()}
         # A task that is not trained on counts only for the rewards that no other task has.
         untrained = np.array([(options.task_shares or {}).get(str(task)) == 0 for task in named] or [False] * len(rows))
-        for own in (own for own in values.values() if not np.isnan(own[~untrained]).all()):
+        for own in (own for own in values.values() if not np.all(np.isnan(own[~untrained]))):
             own[untrained] = np.nan
         return values
 

@@ -35,7 +35,7 @@ class Finite:
         with ExitStack() as hooks:
             for weight in trl.model.parameters() if self._cleared is not None else ():
                 if weight.requires_grad:
-                    hooks.callback(weight.register_hook(self._screen).remove)
+                    hooks.enter_context(weight.register_hook(self._screen))
             yield
         if self._skipped and not self._taken and not trl.args.fp16:
             raise Diverged(f"No step had a finite gradient, so the model has not been trained. {_REMEDY}")

@@ -131,7 +131,8 @@ def _marked(messages: list[Message]) -> tuple[list[Message], dict[str, str]]:
 
     def content(given: Any, what: str) -> object:
         if isinstance(given, list) and all(isinstance(part, dict) and "type" in part for part in given):
-            return [{"type": part["type"]} | ({"text": mark(what)} if part.get("text") else {}) for part in given]
+            parts: list[Message] = given
+            return [{"type": part["type"]} | ({"text": mark(what)} if part.get("text") else {}) for part in parts]
         return mark(what) if str(given).strip() else ""
 
     def calls(given: list[Message], what: str) -> Iterator[Message]:

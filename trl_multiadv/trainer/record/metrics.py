@@ -66,7 +66,7 @@ class MetricWindow:
         for name, column in zip(self._names, rewards.T, strict=True):
             figures[f"rewards/{name}/mean"], figures[f"rewards/{name}/std"] = _mean_and_std(column)
             if name in targets:
-                judged = _judged(targets[name], column.reshape(-1, self._group_size))
+                judged = _judged(targets[name], torch.reshape(column, (-1, self._group_size)))
                 figures |= {f"targets/{name}/{key}": each for key, each in judged.items()}
         return figures
 

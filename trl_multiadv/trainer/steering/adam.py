@@ -45,14 +45,15 @@ class SplitAdam:
             torch._foreach_lerp_([state[key] for key in self._keys], pulls.unbind(), 1 - first)
             state["exp_avg_sq"].lerp_(pulls.square().mean(0), 1 - second)
             state["step"] += 1
-            change = torch.tensordot(mix.to(weight.device), self._directions(group, weight), 1)
+            change: Tensor = torch.tensordot(mix.to(weight.device), self._directions(group, weight), 1)
             weight.mul_(1 - rate * self._share(group) * group["weight_decay"]).sub_(change.to(weight.dtype), alpha=rate)
             weight.grad = None
 
     def _directions(self, group: Group, weight: Tensor) -> Tensor:
         state, (first, second) = self._state(group, weight), group["betas"]
         step = state["step"].clamp(min=1).to(weight.device)
-        size = (state["exp_avg_sq"].float() / (1 - second**step)).sqrt_().add_(group["eps"]).mul_(1 - first**step)
+        square: Tensor = state["exp_avg_sq"].float() / (1 - second**step)
+        size = square.sqrt_().add_(group["eps"]).mul_(1 - first**step)
         return torch.stack([state[key] for key in self._keys]).float().div_(size).mul_(self._share(group))
 
     def _share(self, group: Group) -> float:

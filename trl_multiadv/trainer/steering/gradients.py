@@ -40,7 +40,7 @@ class TargetGradients:
             scores = self._fast.score(model, ids, mask, width, **options)
             self._add(scores[0], advantages, old)
             return scores
-        parts, chosen = [], [(tasks == kind).nonzero()[:, 0].to(ids.device) for kind in kinds]
+        parts, chosen = [], [torch.nonzero(tasks == kind)[:, 0].to(ids.device) for kind in kinds]
         for rows in chosen:
             own: dict[str, Any] = {
                 key: each[rows] if isinstance(each, Tensor) else each for key, each in options.items()

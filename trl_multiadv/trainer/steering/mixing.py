@@ -27,7 +27,8 @@ def mixed(credit: Assignment, rollout: Rollout, columns: list[int], terms: Tenso
     """`credit` is that of the rewards without a target. `mix` has their share, and then each target's."""
     main, terms = mix[0].item(), terms * mix[1:]
     counts = torch.tensor([len(table) for table in rollout.turn_rewards] or 1).view(-1, 1)
-    whole, own = (terms.sum(2).flatten(0, 1) / counts).unflatten(0, terms.shape[:2]), credit.explanation
+    whole: Tensor = (terms.sum(2).flatten(0, 1) / counts).unflatten(0, terms.shape[:2])
+    own = credit.explanation
     advantages, contributions = with_terms(own.advantages, own.contributions, main, columns, whole)
     explanation = replace(own, advantages=advantages, contributions=contributions)
     by_turn = credit.by_turn and ByTurn(*with_terms(*credit.by_turn, main, columns, terms))
