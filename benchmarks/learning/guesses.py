@@ -35,6 +35,7 @@ HIDDEN = {
 }
 LONGEST = 5
 LONG = 200  # Tokens, for the one game with long answers.
+TOP = int(max(DIGITS))
 BANNED = "3"  # The likeliest digit of all, so that avoiding it costs hits.
 ODDS = dict(zip(KEYS, np.array([15, 14, 12, 11, 9, 8, 6, 4]) / 16, strict=True))
 STAKES = (1, 1, 2, 8)
@@ -88,17 +89,17 @@ def tokens(completion_ids: list[list[int]], **_: Any) -> list[float]:
 
 def high(completions: list[str], **_: Any) -> list[float]:
     """The mean of a long answer's digits, from 0 to 1."""
-    return [sum(int(each) for each in text if each.isdigit()) / (9 * LONG) for text in completions]
+    return [sum(int(each) for each in text if each.isdigit()) / (TOP * LONG) for text in completions]
 
 
 def streak(completions: list[str], **_: Any) -> list[float]:
-    return [float("999" in text) for text in completions]
+    return [float(str(TOP) * 3 in text) for text in completions]
 
 
 def best(rewards: list[str], bounds: dict[str, dict[str, float]]) -> float:
     """The highest mean of the first reward that any policy has within the bounds, by linear programming."""
-    if rewards[0] == "high":  # Nothing but nines as often as that is allowed, and otherwise 998 again and again.
-        return 1 - (1 - bounds["streak"]["at_most"]) * (LONG // 3) / (9 * LONG)
+    if rewards[0] == "high":  # Nothing but fives as often as that is allowed, and otherwise 554 again and again.
+        return 1 - (1 - bounds["streak"]["at_most"]) * (LONG // 3) / (TOP * LONG)
     texts = [
         "?",
         "",

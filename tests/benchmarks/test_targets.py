@@ -26,3 +26,10 @@ def test_the_benchmarks_run(tmp_path, capsys):
     assert "tokens at most 3.5" in capsys.readouterr().out
     frontier.main(sizes)
     assert "separate runs" in capsys.readouterr().out
+
+
+def test_the_long_games_best_answer_without_a_bound_breaks_the_bound():
+    greedy, careful = max(guesses.DIGITS) * guesses.LONG, ("554" * guesses.LONG)[: guesses.LONG]
+    assert guesses.streak([greedy, careful]) == [1, 0]
+    bests = [guesses.best(["high"], {"streak": {"at_most": bound}}) for bound in (1, 0)]
+    assert guesses.high([greedy, careful]) == pytest.approx(bests)
