@@ -59,6 +59,7 @@ def test_vllms_correction_keeps_its_gradient(engines, tmp_path):  # noqa: F811
 @long
 def test_recorded_rollouts_keep_their_gradient(make, tmp_path):  # noqa: F811
     dump, options = dumps.log(tmp_path / "dump"), {"per_device_train_batch_size": 10, "gradient_accumulation_steps": 2}
+    options["optim"] = "sgd"  # Adam would make a whole step of the rounding in a gradient near 0.
     by_rows, by_tokens = (watch_gradients(make(dump, max_steps=2, micro_batch_tokens=n, **options)) for n in (None, 20))
     by_rows.train()
     by_tokens.train()
