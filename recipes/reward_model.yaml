@@ -1,5 +1,5 @@
 # Answer complaints in a positive tone, as a sentiment classifier scores it, without ignoring the complaint.
-# It takes about ten minutes on one CPU core.
+# It runs on a CPU.
 #   trl-multiadv train --config reward_model
 # The same run without the target, in which the model games the classifier:
 #   trl-multiadv train --config reward_model --reward_targets '{relevant: null}' --reward_weights 1 0 --output_dir runs/gamed
